@@ -1,0 +1,1 @@
+//! Kubernetes types and their encodings.
