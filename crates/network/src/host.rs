@@ -1,0 +1,145 @@
+//! What the host's own network looks like.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use rustix::thread::CapabilitySet;
+
+use crate::config::Ranges;
+use crate::error::{Context, Error};
+use crate::netlink::route::{Address, Link, Route, Rtnetlink};
+
+/// Every link that we make is in this group ("keel" in ASCII), which is how we know them again.
+pub const LINK_GROUP: u32 = 0x6b65_656c;
+
+const ETHERNET_MTU: u32 = 1500;
+
+/// The host's address: that of the default route, or else the first global one that is not on a
+/// link of ours. Needs no privilege and does not wait.
+pub fn node_address() -> Result<IpAddr, Error> {
+    let (_, address) = Host::read(&Rtnetlink::open()?)?.uplink().ok_or(Error::NoNodeAddress)?;
+    Ok(address.into())
+}
+
+pub fn require_privilege() -> Result<(), Error> {
+    let held = rustix::thread::capabilities(None).doing("read this process's capabilities")?.effective;
+    if held.contains(CapabilitySet::NET_ADMIN | CapabilitySet::SYS_ADMIN) { Ok(()) } else { Err(Error::NotRoot) }
+}
+
+/// Sets `/proc/sys/net/{name}`, which belongs to the calling thread's network namespace.
+pub fn set_sysctl(name: &str, value: &str) -> Result<(), Error> {
+    let path = format!("/proc/sys/net/{name}");
+    if std::fs::read_to_string(&path).is_ok_and(|current| current.trim() == value) {
+        return Ok(());
+    }
+    std::fs::write(&path, value).doing(format_args!("set {path} to {value}"))
+}
+
+#[derive(Debug, Default)]
+pub struct Host {
+    pub links: Vec<Link>,
+    pub addresses: Vec<Address>,
+    pub routes: Vec<Route>,
+}
+
+impl Host {
+    pub fn read(netlink: &Rtnetlink) -> Result<Self, Error> {
+        Ok(Self {
+            links: netlink.links().doing("list the host's links")?,
+            addresses: netlink.addresses().doing("list the host's addresses")?,
+            routes: netlink.routes().doing("list the host's routes")?,
+        })
+    }
+
+    fn link(&self, index: u32) -> Option<&Link> {
+        self.links.iter().find(|link| link.index == index)
+    }
+
+    fn foreign_addresses(&self) -> impl Iterator<Item = (&Link, &Address)> {
+        let all = self.addresses.iter().filter_map(|address| Some((self.link(address.link)?, address)));
+        all.filter(|(link, address)| address.global && link.group != LINK_GROUP)
+    }
+
+    /// The link and address through which the host faces the world.
+    fn uplink(&self) -> Option<(u32, Ipv4Addr)> {
+        let default = self.routes.iter().filter(|route| route.to.prefix_len() == 0).min_by_key(|route| route.metric);
+        if let Some(&Route { link, source: Some(source), .. }) = default {
+            return Some((link, source));
+        }
+        let (link, address) = self.foreign_addresses().min_by_key(|(link, address)| {
+            let route = default.filter(|route| route.link == link.index);
+            let beside_gateway = route.and_then(|route| route.gateway).is_some_and(|ip| address.net.contains(&ip));
+            (route.is_none(), !beside_gateway, !link.running)
+        })?;
+        Some((link.index, address.net.addr()))
+    }
+
+    /// The uplink's MTU, so that pods' packets leave whole.
+    pub fn pod_mtu(&self) -> u32 {
+        let uplink = self.uplink().and_then(|(index, _)| self.link(index));
+        uplink.filter(|link| link.name != "lo").map_or(ETHERNET_MTU, |link| link.mtu.min(u16::MAX.into()))
+    }
+
+    /// Refuses ranges that would take over a network that the host is on.
+    pub fn check_free(&self, ranges: &Ranges) -> Result<(), Error> {
+        for (range, flag) in [(ranges.pods, "--cluster-cidr"), (ranges.services, "--service-cluster-ip-range")] {
+            if let Some((link, address)) = self.foreign_addresses().find(|(_, own)| range.contains(&own.net.addr())) {
+                return Err(Error::Config(format!(
+                    "cannot use {range}: this host has the address {} on {}; choose another range with {flag}",
+                    address.net, link.name
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Links: 1 is ours, 2 has no carrier, 3 and 4 are ordinary.
+    fn host(addresses: &[(u32, &str)], routes: &[Route]) -> Host {
+        let link = |index| Link {
+            index,
+            name: format!("eth{index}"),
+            group: if index == 1 { LINK_GROUP } else { 0 },
+            mtu: 1400 + index,
+            running: index != 2,
+        };
+        let address = |&(link, net): &(u32, &str)| Address { link, net: net.parse().unwrap(), global: true };
+        Host {
+            links: (1..=4).map(link).collect(),
+            addresses: addresses.iter().map(address).collect(),
+            routes: routes.into(),
+        }
+    }
+
+    #[test]
+    fn the_node_address_follows_the_best_default_route() {
+        let addresses =
+            [(1, "10.42.0.1/24"), (2, "172.17.0.1/16"), (3, "10.3.0.5/24"), (4, "10.4.0.5/24"), (4, "10.5.0.5/24")];
+        let via =
+            |link, gateway: &str, metric| Route { link, gateway: gateway.parse().ok(), metric, ..Route::default() };
+        for (routes, address, mtu) in [
+            (vec![], "10.3.0.5", 1403),
+            (vec![via(4, "", 0)], "10.4.0.5", 1404),
+            (vec![via(3, "10.3.0.1", 600), via(4, "10.5.0.1", 100)], "10.5.0.5", 1404),
+            (vec![Route { source: "10.3.0.5".parse().ok(), ..via(4, "10.4.0.1", 0) }], "10.3.0.5", 1404),
+        ] {
+            let host = host(&addresses, &routes);
+            assert_eq!((host.uplink().unwrap().1.to_string().as_str(), host.pod_mtu()), (address, mtu));
+        }
+        assert_eq!(host(&addresses[..1], &[]).uplink(), None);
+    }
+
+    #[test]
+    fn a_range_that_the_host_uses_is_refused() {
+        let ranges = crate::config::tests::ranges();
+        host(&[(1, "10.42.0.1/24"), (3, "10.0.0.5/8")], &[]).check_free(&ranges).unwrap();
+        let message = host(&[(3, "10.43.7.7/24")], &[]).check_free(&ranges).unwrap_err().to_string();
+        assert!(
+            message.contains("10.43.7.7/24 on eth3") && message.contains("--service-cluster-ip-range"),
+            "{message}"
+        );
+    }
+}

@@ -1,0 +1,5 @@
+//! The network against the real kernel. Needs root, `ip` and `nft`.
+
+mod pods;
+mod services;
+mod world;
