@@ -1,0 +1,11 @@
+#![allow(clippy::unwrap_used)]
+
+mod codecs;
+mod quantities;
+mod selectors;
+
+use proptest::test_runner::{Config, RngSeed};
+
+fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

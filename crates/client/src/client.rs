@@ -1,0 +1,80 @@
+//! Typed calls, as thin wrappers over a transport.
+
+use std::sync::Arc;
+
+use keelson_api::meta::v1::{DeleteOptions, ObjectMeta, Preconditions};
+use keelson_api::{ApiError, ApiResult, Object, Served, Shared};
+
+use crate::{Patch, Selection, Target, Transport};
+
+/// One identity's access to the API.
+#[derive(Clone)]
+pub struct Client(Arc<dyn Transport>);
+
+fn typed<T: Object>(object: Shared) -> ApiResult<Arc<T>> {
+    object.downcast_arc().ok_or_else(|| ApiError::internal("the server answered with another kind"))
+}
+
+impl Client {
+    pub fn new(transport: Arc<dyn Transport>) -> Self {
+        Self(transport)
+    }
+
+    /// For calls on a kind that is known only at run time.
+    pub fn transport(&self) -> &dyn Transport {
+        &*self.0
+    }
+
+    pub async fn get<T: Served>(&self, namespace: &str, name: &str) -> ApiResult<Arc<T>> {
+        typed(self.0.get(Target::collection(T::resource(), namespace).named(name)).await?)
+    }
+
+    /// An empty namespace lists all of them.
+    pub async fn list<T: Served>(&self, namespace: &str, selection: &Selection) -> ApiResult<Vec<Arc<T>>> {
+        let listing = self.0.list(Target::collection(T::resource(), namespace), selection).await?;
+        listing.items.into_iter().map(typed).collect()
+    }
+
+    pub async fn create<T: Served>(&self, object: T) -> ApiResult<Arc<T>> {
+        let namespace = object.meta().namespace.clone();
+        typed(self.0.create(Target::collection(T::resource(), &namespace), Box::new(object)).await?)
+    }
+
+    /// Posts `body` to a subresource of the `T` that `parent` names: a pod's binding, or an account's token.
+    pub async fn create_subresource<T: Served, B: Object>(
+        &self,
+        parent: &ObjectMeta,
+        subresource: &str,
+        body: B,
+    ) -> ApiResult<Arc<B>> {
+        typed(self.0.create(Target::object(T::resource(), parent).subresource(subresource), Box::new(body)).await?)
+    }
+
+    /// The object's UID and resource version, where set, are preconditions.
+    pub async fn update<T: Served>(&self, object: T) -> ApiResult<Arc<T>> {
+        self.update_subresource("", object).await
+    }
+
+    pub async fn update_status<T: Served>(&self, object: T) -> ApiResult<Arc<T>> {
+        self.update_subresource("status", object).await
+    }
+
+    pub async fn update_subresource<T: Served>(&self, subresource: &str, object: T) -> ApiResult<Arc<T>> {
+        let key = object.meta().key();
+        let target = Target::collection(T::resource(), &key.namespace).named(&key.name).subresource(subresource);
+        typed(self.0.update(target, Box::new(object)).await?)
+    }
+
+    pub async fn patch<T: Served>(&self, meta: &ObjectMeta, subresource: &str, patch: Patch) -> ApiResult<Arc<T>> {
+        typed(self.0.patch(Target::object(T::resource(), meta).subresource(subresource), patch).await?)
+    }
+
+    /// Deletes the object with this UID, and never a successor of the same name.
+    pub async fn delete<T: Served>(&self, meta: &ObjectMeta, mut options: DeleteOptions) -> ApiResult<Option<Shared>> {
+        if !meta.uid.is_empty() {
+            let preconditions: &mut Preconditions = options.preconditions.get_or_insert_default();
+            preconditions.uid = Some(meta.uid.clone());
+        }
+        self.0.delete(Target::object(T::resource(), meta), options).await
+    }
+}
