@@ -17,6 +17,7 @@ pub use config::NetworkConfig;
 pub use error::Error;
 pub use host::node_address;
 pub use pods::PodNetwork;
+pub use proxy::run_proxy;
 
 /// Removes every link, route, rule and address assignment that this crate made. Safe to repeat.
 pub async fn reset(state_dir: &Path) -> Result<(), Error> {
