@@ -41,13 +41,26 @@ impl PatchError {
     }
 }
 
-/// Applies a JSON merge patch.
+/// Applies a JSON merge patch. As in Kubernetes, a null member is left out even inside a list.
 pub fn merge_patch(mut object: Value, patch: &Value) -> Result<Value, PatchError> {
     if !patch.is_object() {
         return Err(PatchError::Malformed(format!("a merge patch must be an object, not {}", json::kind(patch))));
     }
-    json_patch::merge(&mut object, patch);
+    let mut patch = patch.clone();
+    drop_nulls_within_lists(&mut patch, false);
+    json_patch::merge(&mut object, &patch);
     Ok(object)
+}
+
+fn drop_nulls_within_lists(value: &mut Value, within_list: bool) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| drop_nulls_within_lists(item, true)),
+        Value::Object(members) => members.retain(|_, member| {
+            drop_nulls_within_lists(member, within_list);
+            !(within_list && member.is_null())
+        }),
+        _ => {}
+    }
 }
 
 /// Applies a JSON patch, with the liberties that Kubernetes allows: negative list indices count from the end, and
