@@ -103,6 +103,7 @@ impl Schema {
     }
 
     /// List type `map`. Each key comes with the value that stands in when an item leaves it out.
+    /// In built-in kinds, a key that is never omitted from JSON defaults to its zero value (`""` or `0`).
     pub fn keyed_list<N: AsRef<str>>(items: Schema, keys: impl IntoIterator<Item = (N, Option<Value>)>) -> Self {
         let mut keys: Vec<(CompactString, _)> =
             keys.into_iter().map(|(name, default)| (name.as_ref().into(), default)).collect();
