@@ -28,7 +28,8 @@ fn check(path: &Path) -> Result<(), Box<dyn Error>> {
     let (type_meta, message) = protobuf::open_envelope(&wire)?;
     let (group, version) = type_meta.api_version.split_once('/').unwrap_or(("core", &type_meta.api_version));
     let packages = [format!("{}/{version}", group.split('.').next().unwrap_or(group)), "meta/v1".to_owned()];
-    let named = |package: &String| StructInfo::named(&format!("{package}.{}", type_meta.kind));
+    let kind = path.file_stem().and_then(|stem| stem.to_str()?.rsplit('.').next()).unwrap_or_default();
+    let named = |package: &String| StructInfo::named(&format!("{package}.{kind}"));
     let info = packages.iter().find_map(named).ok_or("unknown kind")?;
 
     let (mut from_wire, mut from_text) = ((info.create)(), (info.create)());

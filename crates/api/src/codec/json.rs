@@ -35,7 +35,7 @@ pub fn to_value(message: &dyn Struct) -> Value {
     to_value_without(message, &[])
 }
 
-/// Leaves out the named fields at the top level.
+/// Leaves out the named fields at the top level and in `metadata`.
 pub fn to_value_without(message: &dyn Struct, omitted: &[&str]) -> Value {
     serde_json::to_value(Encoded { message, omitted }).unwrap_or_default()
 }
@@ -66,6 +66,9 @@ impl Encoded<'_> {
             }
             match value.view() {
                 View::Struct(message) if field.name.is_empty() => Encoded { message, ..self }.write_fields(map)?,
+                View::Struct(message) if field.name == "metadata" => {
+                    map.serialize_entry(field.name, &Encoded { message, ..self })?;
+                }
                 view => map.serialize_entry(field.name, &view)?,
             }
         }

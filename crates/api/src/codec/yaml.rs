@@ -31,6 +31,10 @@ pub fn parse<T: Struct + Default>(yaml: &str) -> Result<T, DecodeError> {
     super::json::parse(to_json(yaml.as_bytes())?.as_bytes())
 }
 
+pub fn from_value(value: &Value) -> Result<String, DecodeError> {
+    serde_saphyr::to_string(value).map_err(DecodeError::new)
+}
+
 fn options() -> Options {
     let mut budget = serde_saphyr::Budget::default();
     budget.max_depth = MAX_DEPTH;
@@ -42,6 +46,8 @@ fn options() -> Options {
     let mut options = Options::default();
     options.budget = Some(budget);
     options.legacy_octal_numbers = true;
+    // Without this, a key such as `no` would stay a word.
+    options.no_schema = true;
     options.duplicate_keys = DuplicateKeyPolicy::PassThrough;
     options
 }

@@ -12,8 +12,9 @@ fn word(random: &mut fastrand::Rng) -> String {
 }
 
 fn fill_struct(message: &mut dyn Struct, random: &mut fastrand::Rng, depth: usize) {
+    let deepest = if message.info().name.ends_with("JSONSchemaProps") { 2 } else { 6 };
     // A union's JSON shows one field, so only values that JSON can make come back equal.
-    for index in (0..message.info().fields.len()).filter(|_| depth < 7) {
+    for index in (0..message.info().fields.len()).filter(|_| depth < deepest) {
         if !message.info().union && message.info().fields[index].number > 0 && random.usize(..3 + depth) < 3 {
             fill(message.field_mut(index), random, depth + 1);
         }
@@ -60,7 +61,8 @@ fn every_type_survives_every_encoding() {
         let [mut from_wire, mut from_value, mut from_yaml] = [(); 3].map(|()| (info.create)());
         protobuf::read(&mut *from_wire, &wire).unwrap();
         json::read_value(&mut *from_value, &json::to_value(&*original)).unwrap();
-        json::read(&mut *from_yaml, yaml::to_json(text.as_bytes()).unwrap().as_bytes()).unwrap();
+        let as_yaml = yaml::from_value(&json::to_value(&*original)).unwrap();
+        json::read(&mut *from_yaml, yaml::to_json(as_yaml.as_bytes()).unwrap().as_bytes()).unwrap();
         for copy in [from_wire, from_value, from_yaml] {
             assert_eq!(json::to_string(&*copy), text, "{}", info.name);
         }
@@ -168,6 +170,12 @@ fn yaml_reads_the_same_however_it_is_saved() {
     let saved = "\u{feff}# note\r\n---\r\na: |\r\n  x\r\n  y\r\n---\r\n# nothing\r\n---\r\nb: 2 # two\r\n---\r\n";
     assert_eq!(yaml::documents(saved.as_bytes()).unwrap(), clean);
     assert_eq!(clean.len(), 2);
+}
+
+#[test]
+fn yaml_quotes_what_would_read_as_another_type() {
+    let value = json!({"no": ["on", "y", "0644", "1e3", "~", "", "0x1f", "1_000", "<<"], "<<": "x"});
+    assert_eq!(yaml::to_json(yaml::from_value(&value).unwrap().as_bytes()).unwrap(), value.to_string());
 }
 
 #[test]

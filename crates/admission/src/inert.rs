@@ -1,0 +1,24 @@
+//! Kinds that are validated and stored, but that nothing acts on yet. Whoever writes one is told.
+
+use keelson_api::Resource;
+
+const INERT: [(&str, &[&str]); 13] = [
+    ("make pods from it", &["CronJob", "DaemonSet", "Job", "ReplicationController", "StatefulSet"]),
+    ("scale by it", &["HorizontalPodAutoscaler"]),
+    ("keep count of it, and refuses to evict the pods that it selects", &["PodDisruptionBudget"]),
+    ("enforce it", &["LimitRange", "NetworkPolicy", "ResourceQuota"]),
+    ("enforce it", &["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"]),
+    ("limit requests by it", &["FlowSchema", "PriorityLevelConfiguration"]),
+    ("call its webhooks", &["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"]),
+    ("grant access by it: only administrators get in", &["ClusterRoleBinding", "RoleBinding"]),
+    ("serve the API that it describes", &["APIService", "CustomResourceDefinition"]),
+    ("sign it", &["CertificateSigningRequest"]),
+    ("provision, bind or mount volumes", &["PersistentVolume", "PersistentVolumeClaim", "VolumeAttachment"]),
+    ("allocate devices", &["ResourceClaim", "ResourceClaimTemplate"]),
+    ("take Service addresses from it", &["ServiceCIDR"]),
+];
+
+pub fn inert_warning(resource: &Resource) -> Option<String> {
+    let (missing, _) = INERT.iter().find(|(_, kinds)| kinds.contains(&resource.kind.as_str()))?;
+    Some(format!("Keelson stores this {} but does not yet {missing}", resource.kind))
+}

@@ -1,0 +1,116 @@
+//! Authentication by client certificate.
+
+use std::sync::Arc;
+
+use keelson_api::{Time, user::User};
+use rustls::client::danger::HandshakeSignatureValid;
+use rustls::pki_types::{CertificateDer, UnixTime, pem::PemObject};
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::{DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig, SignatureScheme};
+
+use crate::{Authority, Credentials, KeyError};
+
+/// The handshake proves only that the client holds its certificate's key. Whether the certificate is trusted is
+/// decided afterwards, by [`ClientCertificates::identify`], so that a bad one gets a 401 instead of a TLS alert.
+#[derive(Debug)]
+pub struct ClientCertificates(Arc<dyn ClientCertVerifier>);
+
+pub struct CertifiedUser {
+    pub user: Arc<User>,
+    /// A connection may outlast its certificate.
+    pub expires: Time,
+}
+
+impl ClientCertificates {
+    pub fn signed_by(authority: &Authority) -> Result<Arc<Self>, KeyError> {
+        let mut roots = RootCertStore::empty();
+        let root = CertificateDer::from_pem_slice(authority.certificate_pem().as_bytes()).map_err(KeyError::of)?;
+        roots.add(root).map_err(KeyError::of)?;
+        Ok(Arc::new(Self(WebPkiClientVerifier::builder(roots.into()).build().map_err(KeyError::of)?)))
+    }
+
+    pub fn server_config(self: Arc<Self>, serving: &Credentials) -> Result<ServerConfig, KeyError> {
+        let builder = ServerConfig::builder().with_client_cert_verifier(self);
+        builder.with_single_cert(vec![serving.certificate_der()?], serving.key_der()?).map_err(KeyError::of)
+    }
+
+    /// The common name is the user, and each organisation a group.
+    pub fn identify(&self, chain: &[CertificateDer<'_>]) -> Option<CertifiedUser> {
+        let (leaf, intermediates) = chain.split_first()?;
+        self.0.verify_client_cert(leaf, intermediates, UnixTime::now()).ok()?;
+        let (_, certificate) = x509_parser::parse_x509_certificate(leaf).ok()?;
+        let subject = certificate.subject();
+        let name = subject.iter_common_name().next()?.as_str().ok().filter(|name| !name.is_empty())?;
+        let groups: Vec<&str> = subject.iter_organization().filter_map(|group| group.as_str().ok()).collect();
+        let mut user = User::authenticated(name, &groups);
+        let digest = ring::digest::digest(&ring::digest::SHA256, leaf);
+        let fingerprint: String = digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+        user.extra.insert("authentication.kubernetes.io/credential-id", [format!("X509SHA256={fingerprint}").into()]);
+        Some(CertifiedUser {
+            user: user.into(),
+            expires: Time::from_unix(certificate.validity().not_after.timestamp()),
+        })
+    }
+}
+
+impl ClientCertVerifier for ClientCertificates {
+    fn client_auth_mandatory(&self) -> bool {
+        false
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        self.0.root_hint_subjects()
+    }
+
+    fn verify_client_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, rustls::Error> {
+        Ok(ClientCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.0.verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.0.verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_verify_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_this_authoritys_client_certificates_identify() {
+        let [ours, theirs] = [(); 2].map(|()| Authority::from_pem(&Authority::generate().unwrap()).unwrap());
+        let certificates = ClientCertificates::signed_by(&ours).unwrap();
+        let identify =
+            |issued: Result<Credentials, _>| certificates.identify(&[issued.unwrap().certificate_der().unwrap()]);
+
+        let certified = identify(ours.issue_client("ada", "staff")).unwrap();
+        assert_eq!(certified.user.username, "ada");
+        assert_eq!(certified.user.groups, ["staff", "system:authenticated"]);
+        assert!(certified.expires > Time::now());
+        assert!(identify(theirs.issue_client("ada", "staff")).is_none());
+        assert!(identify(ours.issue_server(vec!["localhost".into()])).is_none());
+    }
+}

@@ -1,0 +1,31 @@
+//! What lies below the store, and what lies above it.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use keelson_api::Object;
+
+use crate::{Change, Revision, StoreError, Write};
+
+/// Turns objects into stored bytes and back.
+pub trait Codec: Send + Sync {
+    fn encode(&self, object: &dyn Object) -> Vec<u8>;
+    fn decode(&self, bytes: &[u8]) -> Result<Box<dyn Object>, String>;
+}
+
+/// Orders writes and keeps them. It publishes each change to memory, in order, before it acknowledges the write.
+#[async_trait]
+pub trait Backend: Send + Sync {
+    /// Compares and swaps. `value` is the encoded object, and empty for a deletion.
+    async fn commit(&self, write: Write, value: Vec<u8>) -> Result<Arc<Change>, StoreError>;
+
+    /// Returns once memory shows every write that was acknowledged before the call.
+    async fn barrier(&self) -> Result<(), StoreError>;
+
+    /// The first of a collection's changes in `after + 1 ..= until`. None are left if it gives none.
+    async fn history(&self, collection: &str, after: Revision, until: Revision)
+    -> Result<Vec<Arc<Change>>, StoreError>;
+
+    /// Forgets what is needed only to read at, or watch from, a revision before this one.
+    async fn compact(&self, revision: Revision) -> Result<(), StoreError>;
+}

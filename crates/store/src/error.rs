@@ -1,0 +1,32 @@
+use std::path::PathBuf;
+
+use crate::Revision;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum StoreError {
+    #[error("the object is no longer at the expected revision")]
+    Conflict,
+    #[error("too old resource version: {wanted} ({oldest})")]
+    Compacted { wanted: Revision, oldest: Revision },
+    #[error("Too large resource version: {wanted}, current: {current}")]
+    FutureRevision { wanted: Revision, current: Revision },
+    #[error("the object takes {size} bytes, and the most that can be stored is {limit}")]
+    TooLarge { size: usize, limit: usize },
+    #[error("the database failed: {0}")]
+    Database(String),
+    #[error("another Keelson is using {}; stop it, or choose another --data-dir", .0.display())]
+    InUse(PathBuf),
+    #[error(
+        "{} has data format {found:?}, which this Keelson does not know; \
+         run the version that wrote it, or choose another --data-dir", .path.display()
+    )]
+    UnknownFormat { path: PathBuf, found: String },
+    #[error("cannot use {}: {cause}; check its owner, or choose another --data-dir", .path.display())]
+    Folder { path: PathBuf, cause: String },
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Database(error.to_string())
+    }
+}
