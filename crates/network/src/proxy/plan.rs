@@ -58,6 +58,7 @@ pub fn update(ranges: &Ranges, pickers: &Pickers, previous: &Ports, desired: &Po
         ("tcp-endpoints", &old.tcp_endpoints, &new.tcp_endpoints),
         ("udp-endpoints", &old.udp_endpoints, &new.udp_endpoints),
         ("hairpins", &old.hairpins, &new.hairpins),
+        ("served", &old.served, &new.served),
         ("frontends", &old.frontends, &new.frontends),
     ] {
         let deleted: Vec<_> = differing(old, new).map(|(key, _)| key.clone()).collect();
@@ -84,6 +85,8 @@ fn differing<'a, V: PartialEq>(
     these.iter().filter(|(key, value)| those.get(*key) != Some(value))
 }
 
+/// A packet in flight at the instant of a rebuild can miss both the old rules and the new. The
+/// `missed` chains drop it before it is refused, so that the client sends it again.
 fn empty_table(Ranges { cluster, services, .. }: &Ranges) -> String {
     let hairpin = "ct original ip daddr . meta l4proto . ct original proto-dst . ip saddr . ip daddr @hairpins";
     format!(
@@ -91,6 +94,7 @@ fn empty_table(Ranges { cluster, services, .. }: &Ranges) -> String {
     map frontends {{ type ipv4_addr . inet_proto . inet_service : verdict; }}
     map tcp-endpoints {{ typeof ip daddr . tcp dport . numgen random mod 1 : ip daddr . tcp dport; }}
     map udp-endpoints {{ typeof ip daddr . udp dport . numgen random mod 1 : ip daddr . udp dport; }}
+    set served {{ type ipv4_addr . inet_proto . inet_service; }}
     set hairpins {{ type ipv4_addr . inet_proto . inet_service . ipv4_addr . ipv4_addr; }}
     chain prerouting {{
         type nat hook prerouting priority -100;
@@ -99,6 +103,14 @@ fn empty_table(Ranges { cluster, services, .. }: &Ranges) -> String {
     chain output {{
         type nat hook output priority -100;
         {FRONTEND} vmap @frontends
+    }}
+    chain missed-forward {{
+        type filter hook forward priority -20;
+        ip daddr {services} {FRONTEND} @served drop
+    }}
+    chain missed-output {{
+        type filter hook output priority -20;
+        ip daddr {services} {FRONTEND} @served drop
     }}
     chain masquerading {{
         ip saddr != {cluster} oifname != \"lo\" masquerade fully-random
@@ -129,6 +141,8 @@ fn picker(protocol: Protocol, count: usize) -> String {
 #[derive(Default)]
 struct Contents {
     frontends: BTreeMap<String, String>,
+    /// The frontends that have endpoints.
+    served: BTreeMap<String, String>,
     tcp_endpoints: BTreeMap<String, String>,
     udp_endpoints: BTreeMap<String, String>,
     /// A pod that is sent to itself must see the host as the source, or it would answer itself.
@@ -168,6 +182,7 @@ impl Contents {
                 self.hairpins.insert(format!("{key} . {ip} . {ip}"), String::new());
             }
         }
+        self.served.insert(key.clone(), String::new());
         self.pickers.insert((protocol, count));
         let chain = match backends.affinity_seconds {
             Some(seconds) => self.add_sticky_chain(frontend, &backends.endpoints, seconds),
@@ -238,6 +253,9 @@ mod tests {
                 add element ip keelson-services tcp-endpoints {
                   10.43.0.1 . 443 . 0 : 192.168.1.5 . 6443
                 }
+                add element ip keelson-services served {
+                  10.43.0.1 . tcp . 443
+                }
                 add element ip keelson-services frontends {
                   10.43.0.1 . tcp . 443 : goto pick-tcp-1
                 }
@@ -279,6 +297,10 @@ mod tests {
                 }
                 delete element ip keelson-services hairpins {
                   10.43.0.9 . tcp . 80 . 10.42.0.2 . 10.42.0.2
+                }
+                delete element ip keelson-services served {
+                  10.43.0.9 . tcp . 80,
+                  10.43.0.9 . tcp . 81
                 }
                 delete element ip keelson-services frontends {
                   10.43.0.9 . tcp . 80,
