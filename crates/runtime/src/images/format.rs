@@ -1,0 +1,111 @@
+//! The parts of the OCI and Docker image formats that are used here.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Digest;
+use crate::error::Context;
+use crate::{Error, Result};
+
+/// The largest manifest or configuration that is read.
+pub const MAX_DOCUMENT_BYTES: u64 = 8 << 20;
+/// How many indexes may lead to a manifest.
+pub const MAX_INDEX_DEPTH: usize = 4;
+/// The most that overlayfs can stack.
+const MAX_LAYERS: usize = 500;
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Descriptor {
+    pub digest: Digest,
+    pub size: u64,
+    pub platform: Option<Platform>,
+    pub annotations: Option<HashMap<String, String>>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Platform {
+    os: String,
+    architecture: String,
+}
+
+impl Platform {
+    pub fn runs_here(&self) -> bool {
+        matches!(&*self.os, "" | "linux") && (self.architecture.is_empty() || self.architecture == architecture())
+    }
+}
+
+fn architecture() -> &'static str {
+    match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        "powerpc64" => "ppc64le",
+        same => same,
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(untagged, expecting = "an image manifest or index with SHA-256 digests")]
+pub enum Manifest {
+    Index { manifests: Vec<Descriptor> },
+    Image { config: Descriptor, layers: Vec<Descriptor> },
+}
+
+/// The entry of an index that this machine runs.
+pub fn for_this_platform(entries: &[Descriptor]) -> Result<&Descriptor> {
+    let named = entries.iter().find(|entry| entry.platform.as_ref().is_some_and(Platform::runs_here));
+    named
+        .or_else(|| entries.iter().find(|entry| entry.platform.is_none()))
+        .ok_or_else(|| Error::Invalid(format!("the image has no variant for linux/{}", architecture())))
+}
+
+/// How an image asks to be run.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct RunSettings {
+    pub user: Option<String>,
+    pub env: Option<Vec<String>>,
+    pub entrypoint: Option<Vec<String>>,
+    pub cmd: Option<Vec<String>>,
+    pub working_dir: Option<String>,
+    pub stop_signal: Option<String>,
+}
+
+pub struct ImageConfig {
+    pub id: Digest,
+    pub settings: RunSettings,
+    /// Digests of the uncompressed layers, lowest first.
+    pub layers: Vec<Digest>,
+}
+
+impl ImageConfig {
+    /// Reads the configuration of an image whose manifest lists `layer_count` layers.
+    pub fn parse(bytes: &[u8], layer_count: usize) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Document {
+            #[serde(flatten)]
+            platform: Platform,
+            config: Option<RunSettings>,
+            rootfs: RootFs,
+        }
+        #[derive(Deserialize)]
+        struct RootFs {
+            diff_ids: Option<Vec<Digest>>,
+        }
+
+        let Document { platform, config, rootfs } =
+            serde_json::from_slice(bytes).context("read the image's configuration")?;
+        let layers = rootfs.diff_ids.unwrap_or_default();
+        let fault = if !platform.runs_here() {
+            format!("is for {}/{}, and this machine is linux/{}", platform.os, platform.architecture, architecture())
+        } else if layers.len() != layer_count {
+            format!("has {layer_count} layers in its manifest but {} in its configuration", layers.len())
+        } else if layer_count > MAX_LAYERS {
+            format!("has {layer_count} layers, and the limit is {MAX_LAYERS}")
+        } else {
+            return Ok(Self { id: Digest::of(bytes), settings: config.unwrap_or_default(), layers });
+        };
+        Err(Error::Invalid(format!("the image {fault}")))
+    }
+}
