@@ -76,9 +76,19 @@ impl Container {
         }
     }
 
+    /// Does not depend on the supervisor, which a container can hold up by splicing into its output.
+    pub fn kill(&self) {
+        if !self.has_exited() {
+            self.cgroup().kill();
+        }
+    }
+
     /// Sends a signal and returns whether the container exited in time.
     async fn ends_on(&self, signal: i32, within: Duration) -> bool {
         let mut state = self.state.subscribe();
+        if signal == libc::SIGKILL {
+            self.kill();
+        }
         let ending = async {
             // If the supervisor has died, its follower records the end.
             let _ = link::call(&self.sandbox.files.socket(), Request::Signal { id: self.id.clone(), signal }).await;
@@ -235,7 +245,7 @@ impl Shared {
         if container.has_exited() {
             return;
         }
-        container.cgroup().kill();
+        container.kill();
         let exit = container.files().ending_now(code, reason, message.to_owned());
         if let Err(error) = container.files().record_exit(&exit) {
             tracing::warn!(%error, "cannot record a container's end");

@@ -175,6 +175,7 @@ impl Shared {
         sandbox.addresses.lock().take();
         if *sandbox.supervised.borrow() {
             let sent = link::send(&sandbox.files.socket(), Request::ShutDown, Vec::new()).await;
+            self.containers_of(Some(&id)).iter().for_each(|container| container.kill());
             let mut supervised = sandbox.supervised.subscribe();
             let gone = tokio::time::timeout(link::STOP_PATIENCE, supervised.wait_for(|alive| !alive)).await.is_ok();
             if !gone {

@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 use crate::Result;
@@ -48,6 +49,10 @@ impl Log {
         let mut buffer = [0; READ_BYTES];
         let mut had_output = false;
         self.streams.retain_mut(|(source, lines)| {
+            // Even a non-blocking read waits while a writer that splices holds the pipe's lock.
+            if poll(&mut [PollFd::new(source, PollFlags::IN)], Some(&Timespec::default())) == Ok(0) {
+                return true;
+            }
             let (records, open) = match rustix::io::read(&source, &mut buffer) {
                 Err(Errno::AGAIN | Errno::INTR) => return true,
                 Ok(count @ 1..) => (lines.push(&now(), &buffer[..count]), true),

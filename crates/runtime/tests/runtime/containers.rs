@@ -124,8 +124,9 @@ fn limits_hold_for_a_container_and_for_its_pod() {
 #[test]
 fn exec_gives_output_and_codes_and_times_out() {
     on_node(async |node| {
-        let id = node.start(sh("touch /mark; echo up; exec cat /dev/ptmx")).await;
-        node.wait_for_log(&id, "up").await;
+        // This `cat` waits in sendfile, holding the lock of its output pipe.
+        let id = node.start(sh("touch /mark; exec cat /dev/ptmx")).await;
+        wait_until("cat to run", || !processes("cat").is_empty());
         let script = "ls /mark; cmp /proc/1/cgroup /proc/self/cgroup; echo $HOSTNAME >&2; exit 4";
         let output = node.exec_sync(&id, words(&["sh", "-c", script]), None).await.unwrap();
         assert_eq!(output, ExecOutput { code: 4, stdout: b"/mark\n".into(), stderr: b"web\n".into() });
