@@ -34,7 +34,7 @@ pub struct Type {
     pub union: bool,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Field {
     pub json: String,
@@ -69,7 +69,21 @@ impl Facts {
     pub fn parse(text: &str) -> serde_json::Result<Self> {
         let mut facts: Self = serde_json::from_str(text)?;
         facts.types.append(&mut serde_json::from_str(UNIONS)?);
+        facts.complete_ephemeral_container();
         Ok(facts)
+    }
+
+    /// The table lacks the schema's facts for a type that is only ever inlined. This one has those of a container.
+    fn complete_ephemeral_container(&mut self) {
+        let container = self.types.get("core/v1.Container").map(|described| described.fields.clone());
+        let ephemeral = self.types.get_mut("core/v1.EphemeralContainerCommon");
+        for field in ephemeral.into_iter().flat_map(|described| &mut described.fields) {
+            if let Some(twin) = container.iter().flatten().find(|twin| twin.json == field.json) {
+                field.required = twin.required;
+                field.list_type.clone_from(&twin.list_type);
+                field.list_keys.clone_from(&twin.list_keys);
+            }
+        }
     }
 
     /// The `apiVersion` of a package such as `rbac/v1`.
