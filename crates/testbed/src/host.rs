@@ -52,8 +52,7 @@ impl Host {
         let mut line = String::new();
         BufReader::new(keeper.stdout.take().expect("piped")).read_line(&mut line).expect("hear from the host");
         let init_pid = line.trim().parse().expect("the host failed to start; its error is above");
-        let leaf = |root: PathBuf| if root.join("init").exists() { root.join("init") } else { root };
-        Self { keeper, init_pid, scratch, cgroups: roots.into_iter().map(leaf).collect() }
+        Self { keeper, init_pid, scratch, cgroups: roots.into_iter().map(settle_in_leaf).collect() }
     }
 
     /// A command that runs inside the host. The child is a wrapper that passes on the exit status
@@ -100,8 +99,7 @@ fn make_cgroups(name: &OsStr) -> Vec<PathBuf> {
             continue;
         }
         let group = parent.join(name);
-        fs::create_dir_all(if controllers.is_empty() { group.join("init") } else { group.clone() })
-            .expect("make the host's cgroup");
+        fs::create_dir(&group).expect("make the host's cgroup");
         if controllers.contains("cpuset") {
             for file in ["cpuset.cpus", "cpuset.mems"] {
                 fs::write(group.join(file), fs::read(parent.join(file)).expect("read a cpuset")).expect("set a cpuset");
@@ -110,6 +108,22 @@ fn make_cgroups(name: &OsStr) -> Vec<PathBuf> {
         made.push(group);
     }
     made
+}
+
+/// On cgroup v2 only a group without processes can hand controllers down, so the host's own move
+/// one level below its root. Returns the group that they are in.
+fn settle_in_leaf(root: PathBuf) -> PathBuf {
+    if !root.join("cgroup.controllers").exists() {
+        return root;
+    }
+    let leaf = root.join("init");
+    fs::create_dir(&leaf).expect("make the host's cgroup");
+    let members = || fs::read_to_string(root.join("cgroup.procs")).expect("list the host's processes");
+    // The host's first process may fork meanwhile.
+    while let Some(pid) = members().lines().next() {
+        fs::write(leaf.join("cgroup.procs"), pid).expect("move a process of the host");
+    }
+    leaf
 }
 
 pub(crate) fn inside_host() -> bool {

@@ -26,10 +26,6 @@ mount -t tmpfs tmpfs /sys/fs/cgroup
 echo "$hierarchies" | while read -r _ path type options _; do
     mount --mkdir -t "$type" -o "$options" "$type" "$path"
 done
-# On cgroup v2 only a group without processes can hand controllers down.
-for leaf in /sys/fs/cgroup/init /sys/fs/cgroup/unified/init; do
-    if [ -d "$leaf" ]; then echo 0 >"$leaf/cgroup.procs"; fi
-done
 
 mount --bind "$1/lib" /var/lib
 mount --bind "$1/log" /var/log

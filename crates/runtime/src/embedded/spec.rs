@@ -90,8 +90,8 @@ fn volumes(sandbox: &Sandbox, config: &ContainerConfig) -> Vec<Mount> {
         (sandbox.files.resolv_conf(), "/etc/resolv.conf", read_only),
         (shared_memory, "/dev/shm", false),
     ] {
-        // A volume at /etc may be read-only or the host's, so nothing is put inside one.
-        if !volumes.iter().any(|volume| Path::new(path).starts_with(&volume.container_path)) {
+        let replaces = |at: &Path| at == Path::new(path) || at == Path::new("/dev") && path.starts_with("/dev/");
+        if !volumes.iter().any(|volume| replaces(&volume.container_path)) {
             volumes.push(Mount { host_path, container_path: path.into(), read_only, ..Default::default() });
         }
     }

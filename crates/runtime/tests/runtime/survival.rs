@@ -23,6 +23,11 @@ fn kill_all(name: &str) {
     wait_until("the killed processes to end", || processes(name).is_empty());
 }
 
+async fn live_and_go(node: &Node) {
+    let id = node.start(sh("sleep 1000")).await;
+    node.remove_sandbox(&node.container_status(&id).await.unwrap().sandbox_id).await.unwrap();
+}
+
 #[test]
 fn containers_outlive_a_sigkill_and_are_adopted() {
     in_host(|| {
@@ -107,13 +112,9 @@ fn after_a_reboot_nothing_is_ready_and_all_can_be_removed() {
 #[test]
 fn removing_pods_leaves_nothing_of_them() {
     on_node(async |node| {
-        let live_and_go = async || {
-            let id = node.start(sh("sleep 1000")).await;
-            node.remove_sandbox(&node.container_status(&id).await.unwrap().sandbox_id).await.unwrap();
-        };
-        live_and_go().await;
+        live_and_go(&node).await;
         let before = traces();
-        futures_util::future::join_all((0..20).map(|_| live_and_go())).await;
+        futures_util::future::join_all((0..20).map(|_| live_and_go(&node))).await;
         assert_eq!(traces(), before);
         wait_until("the supervisors to exit", || processes("keelson-pod").is_empty());
         let files =
@@ -143,5 +144,39 @@ fn reset_leaves_nothing_and_deletes_through_no_mount() {
         });
         assert_eq!(fs::read_to_string("/var/lib/volume/data").unwrap(), "precious");
         assert!(!data_dir().join("sandboxes").exists());
+    });
+}
+
+#[test]
+fn a_sigkill_at_any_moment_leaves_only_what_can_be_removed() {
+    in_host(|| {
+        if let Ok(millis) = std::env::var("DIE_AFTER") {
+            return block_on(async {
+                let node = Node::open().await;
+                std::thread::spawn(move || {
+                    std::thread::sleep(Duration::from_millis(millis.parse().unwrap()));
+                    kill_process(rustix::process::getpid(), Signal::KILL)
+                });
+                loop {
+                    futures_util::future::join_all((0..3).map(|_| live_and_go(&node))).await;
+                }
+            });
+        }
+        import("busybox", &TestImage::busybox());
+        block_on(async { live_and_go(&Node::open().await).await });
+        let before = traces();
+        for millis in (0..200).step_by(9) {
+            let life = this_test().env("DIE_AFTER", millis.to_string()).stdout(Stdio::null()).status().unwrap();
+            assert_eq!(life.signal(), Some(9));
+        }
+        block_on(async {
+            let node = Node::open().await;
+            for sandbox in node.list_sandboxes(None).await.unwrap() {
+                node.remove_sandbox(&sandbox.id).await.unwrap();
+            }
+        });
+        assert_eq!(traces(), before);
+        wait_until("every process to end", || processes("keelson-pod").is_empty() && processes("sleep").is_empty());
+        assert_eq!(fs::read_dir(data_dir().join("sandboxes")).unwrap().count(), 0);
     });
 }
