@@ -1,0 +1,49 @@
+//! The node agent. It reaches the cluster through a client and containers through a runtime, and knows neither's insides.
+//!
+//! `node` registers the machine. Each pod gets a worker (`pod`), which looks at the runtime, plans with pure functions
+//! and reports. `config` turns a pod's spec into the runtime's terms, and `support` says what of it cannot work yet.
+
+mod admission;
+mod agent;
+mod config;
+mod folders;
+mod logs;
+mod node;
+mod pod;
+mod probe;
+mod support;
+
+use std::{io, net::IpAddr, path::PathBuf};
+
+pub use agent::Agent;
+pub use folders::reset;
+
+#[derive(Clone, Debug)]
+pub struct NodeConfig {
+    pub name: String,
+    pub address: IpAddr,
+    /// Where the agent notes which pods' folders are its own. Made if missing.
+    pub state_dir: PathBuf,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action}: {cause}")]
+    Host { action: String, cause: io::Error },
+    #[error("the container runtime does not answer: {0}")]
+    Runtime(#[from] keelson_runtime::Error),
+    #[error("the API server refuses the node {name:?}: {cause}; choose another name with --node-name")]
+    Refused { name: String, cause: keelson_api::ApiError },
+    #[error("{0}")]
+    Network(keelson_runtime::NetworkError),
+}
+
+/// Runs file system work off the async threads.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The process is ending.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

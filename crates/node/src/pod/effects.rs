@@ -1,0 +1,151 @@
+//! Carries out the steps of a plan. Nothing here chooses what to do.
+
+use std::io::{self, Read, Seek, SeekFrom};
+use std::time::{Duration, SystemTime};
+use std::{fmt::Display, fs::File, net::IpAddr, path::Path, sync::Arc};
+
+use keelson_api::core::v1::{Container, ObjectReference, Pod};
+use keelson_api::meta::v1::DeleteOptions;
+use keelson_api::{Served, Str, format_str};
+use keelson_volumes::{Fault, PodVolumes, Report};
+use tokio::sync::watch;
+
+use super::memory::retry_pause;
+use crate::agent::Context;
+use crate::folders::PodFolders;
+use crate::probe::Target;
+use crate::{blocking, logs};
+
+/// Between the stop signal and SIGKILL, however little of the grace period is left.
+const SHORTEST_GRACE: Duration = Duration::from_secs(2);
+const MESSAGE_BYTES: usize = 4096;
+const MESSAGE_BYTES_PER_POD: usize = 12 * 1024;
+const LOG_MESSAGE_BYTES: usize = 2048;
+const LOG_MESSAGE_LINES: u64 = 80;
+
+/// What a step needs, for the task that runs it to own.
+#[derive(Clone)]
+pub struct Effects {
+    pub context: Arc<Context>,
+    pub pod: Arc<Pod>,
+    pub folders: Arc<PodFolders>,
+    pub volumes: PodVolumes,
+    pub ending: watch::Sender<bool>,
+}
+
+impl Effects {
+    pub fn normal(&self, container: Option<&Container>, reason: &str, message: &dyn Display) {
+        self.context.recorder.record(self.reference(container), "Normal", reason, message);
+    }
+
+    pub fn warning(&self, container: Option<&Container>, reason: &str, message: &dyn Display) {
+        self.context.recorder.record(self.reference(container), "Warning", reason, message);
+    }
+
+    fn reference(&self, container: Option<&Container>) -> ObjectReference {
+        let path = |container: &Container| {
+            let is_init = self.pod.spec.init_containers.iter().any(|init| init.name == container.name);
+            format_str!("spec.{}{{{}}}", if is_init { "initContainers" } else { "containers" }, container.name)
+        };
+        let field_path = container.map(path).unwrap_or_default();
+        ObjectReference { field_path, ..ObjectReference::to(Pod::resource(), &self.pod.metadata) }
+    }
+
+    pub async fn unless_ending<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let mut ending = self.ending.subscribe();
+        tokio::select! {
+            biased;
+            _ = ending.wait_for(|&ending| ending) => None,
+            done = Box::pin(work) => Some(done),
+        }
+    }
+
+    pub async fn update_volumes(&self) -> Result<Report, String> {
+        let folders = self.folders.clone();
+        let created = blocking(move || folders.create()).await;
+        created.map_err(|error| format!("cannot create {}: {error}", self.folders.root.display()))?;
+        let report = self.volumes.update(&self.context.client, &self.pod, &self.context.machine.capacity).await;
+        // A pod on its way out may have lost its account or its namespace's contents already.
+        for Fault { volume, error, .. } in report.faults.iter().filter(|_| !self.pod.metadata.is_deleting()) {
+            self.warning(
+                None,
+                "FailedMount",
+                &format_args!("MountVolume.SetUp failed for volume {volume:?} : {error}"),
+            );
+        }
+        Ok(report)
+    }
+
+    /// Runs the preStop hook of `hooked`, and returns once the container has exited.
+    pub async fn stop(&self, id: &str, hooked: Option<&Container>, address: Option<IpAddr>, by: SystemTime) {
+        let (runtime, left) = (&self.context.runtime, || by.duration_since(SystemTime::now()).unwrap_or_default());
+        if let Some(container) = hooked.filter(|_| !left().is_zero())
+            && let Some(hook) = container.lifecycle.as_ref().and_then(|hooks| hooks.pre_stop.as_ref())
+            && let Err(why) = Target::new(runtime.clone(), container, id, address).hook(hook, Some(left())).await
+        {
+            self.warning(hooked, "FailedPreStopHook", &format_args!("PreStopHook failed: {why}"));
+        }
+        for failures in 1..u32::MAX {
+            let Err(error) = runtime.stop_container(id, left().max(SHORTEST_GRACE)).await else { return };
+            self.warning(hooked, "FailedKillPod", &format_args!("Cannot stop a container: {error}"));
+            tokio::time::sleep(retry_pause(failures)).await;
+        }
+    }
+
+    pub async fn remove_run(&self, id: String, container: Str, attempt: u32) -> Result<(), String> {
+        let folders = self.folders.clone();
+        blocking(move || folders.remove_run(&container, attempt)).await.map_err(text)?;
+        self.context.runtime.remove_container(&id).await.map_err(text)
+    }
+
+    pub async fn release(&self, sandboxes: Vec<String>) -> Result<(), String> {
+        for id in sandboxes {
+            self.context.runtime.stop_sandbox(&id).await.map_err(text)?;
+        }
+        let volumes = self.volumes.clone();
+        blocking(move || volumes.remove()).await.map_err(|error| format!("cannot remove its volumes: {error}"))
+    }
+
+    pub async fn remove(&self, sandboxes: Vec<String>, gone: bool) -> Result<(), String> {
+        for id in sandboxes {
+            self.context.runtime.remove_sandbox(&id).await.map_err(text)?;
+        }
+        let folders = self.folders.clone();
+        blocking(move || folders.remove()).await.map_err(|error| format!("cannot remove its folders: {error}"))?;
+        if gone {
+            return Ok(());
+        }
+        let at_once = DeleteOptions { grace_period_seconds: Some(0), ..DeleteOptions::default() };
+        match self.context.client.delete::<Pod>(&self.pod.metadata, at_once).await {
+            Err(error) if !error.is_not_found() && !error.is_conflict() => Err(text(error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// What a run that has ended left in its message file, or else, if it failed and asks for that, in its log.
+    pub async fn termination_message(&self, container: &Container, attempt: u32, failed: bool) -> String {
+        let share = MESSAGE_BYTES.min(MESSAGE_BYTES_PER_POD / self.pod.spec.all_containers().count().max(1));
+        let file = self.folders.termination_file(&container.name, attempt);
+        let log = self.folders.logs.join(PodFolders::log_file(&container.name, attempt));
+        let falls_back = failed && container.termination_message_policy == "FallbackToLogsOnError";
+        let read = move || match end_of_file(&file, share).unwrap_or_default() {
+            written if written.is_empty() && falls_back => {
+                let mut tail = logs::tail(&log, LOG_MESSAGE_LINES);
+                tail.split_off(tail.len().saturating_sub(LOG_MESSAGE_BYTES.min(share)))
+            }
+            written => written,
+        };
+        String::from_utf8_lossy(&blocking(read).await).into()
+    }
+}
+
+fn end_of_file(path: &Path, bytes: usize) -> io::Result<Vec<u8>> {
+    let (mut file, mut end) = (File::open(path)?, Vec::new());
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(bytes as u64)))?;
+    file.take(bytes as u64).read_to_end(&mut end)?;
+    Ok(end)
+}
+
+pub fn text(error: impl Display) -> String {
+    error.to_string()
+}

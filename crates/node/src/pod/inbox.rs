@@ -1,0 +1,57 @@
+//! News for a worker. Only the latest matters, so nothing queues.
+
+use std::sync::Arc;
+
+use keelson_api::core::v1::Pod;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+pub struct Inbox {
+    news: Mutex<News>,
+    bell: Notify,
+}
+
+#[derive(Clone)]
+pub struct News {
+    pub pod: Arc<Pod>,
+    /// The API no longer has the pod.
+    pub gone: bool,
+    /// A ConfigMap or Secret that the pod uses has changed.
+    pub sources_changed: bool,
+}
+
+impl Inbox {
+    pub fn new(pod: Arc<Pod>, gone: bool) -> Self {
+        Self { news: Mutex::new(News { pod, gone, sources_changed: false }), bell: Notify::new() }
+    }
+
+    pub fn pod(&self) -> Arc<Pod> {
+        self.news.lock().pod.clone()
+    }
+
+    pub fn deliver(&self, pod: Arc<Pod>, gone: bool) {
+        let mut news = self.news.lock();
+        (news.pod, news.gone) = (pod, gone);
+        self.wake();
+    }
+
+    pub fn sources_changed(&self) {
+        self.news.lock().sources_changed = true;
+        self.wake();
+    }
+
+    pub fn wake(&self) {
+        self.bell.notify_one();
+    }
+
+    pub async fn woken(&self) {
+        self.bell.notified().await;
+    }
+
+    pub fn take(&self) -> News {
+        let mut news = self.news.lock();
+        let taken = news.clone();
+        news.sources_changed = false;
+        taken
+    }
+}
