@@ -11,7 +11,7 @@ use super::effects::Effects;
 use super::memory::Memory;
 use super::observed::{Observed, Run};
 use super::{Inbox, bare_id};
-use crate::probe::{Health, Prober, Target, has_probes};
+use crate::probe::{Change, Health, Prober, Target, has_probes};
 
 /// By container id.
 #[derive(Default)]
@@ -55,7 +55,7 @@ fn begin(effects: Effects, inbox: Arc<Inbox>, container: Container, run: &Run, m
     let health = Arc::new(Mutex::new(known));
     let shared = health.clone();
     let task = tokio::spawn(async move {
-        let update = |change: &dyn Fn(&mut Health)| {
+        let update = |change: Change| {
             let mut health = shared.lock();
             let before = *health;
             change(&mut health);

@@ -70,13 +70,15 @@ pub fn has_probes(container: &Container) -> bool {
     [Kind::Startup, Kind::Readiness, Kind::Liveness].iter().any(|kind| kind.of(container).is_some())
 }
 
+pub type Change<'a> = &'a dyn Fn(&mut Health);
+
 /// Probes one run of a container.
 pub struct Prober<'a> {
     pub target: Target,
     pub container: &'a Container,
     pub started_at: SystemTime,
     /// Applies a change to the run's health.
-    pub update: &'a (dyn Fn(&dyn Fn(&mut Health)) + Send + Sync),
+    pub update: &'a (dyn Fn(Change) + Send + Sync),
     pub complain: &'a (dyn Fn(String) + Send + Sync),
 }
 
