@@ -5,6 +5,7 @@ use std::{marker::PhantomData, sync::Arc, time::Duration};
 
 use keelson_api::{ApiResult, Object, Resource, Served};
 use parking_lot::Mutex;
+use tokio::task::AbortHandle;
 
 use crate::cache::Contents;
 use crate::{Cache, Client, Selection, Target};
@@ -16,7 +17,12 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Caches {
     client: Client,
-    running: Arc<Mutex<HashMap<Scope, Arc<Contents>>>>,
+    running: Arc<Mutex<HashMap<Scope, Running>>>,
+}
+
+struct Running {
+    contents: Arc<Contents>,
+    task: AbortHandle,
 }
 
 type Scope = (Resource, Selection);
@@ -38,13 +44,26 @@ impl Caches {
         Cache(self.contents((resource.clone(), Selection::default())), PhantomData)
     }
 
+    /// The cache of the whole resource, if something has started it.
+    pub fn started(&self, resource: &Resource) -> Option<Cache<dyn Object>> {
+        let running = self.running.lock();
+        Some(Cache(running.get(&(resource.clone(), Selection::default()))?.contents.clone(), PhantomData))
+    }
+
+    /// Stops following a resource that is no longer served. Handles on its cache see no more changes.
+    pub fn stop(&self, resource: &Resource) {
+        if let Some(running) = self.running.lock().remove(&(resource.clone(), Selection::default())) {
+            running.task.abort();
+        }
+    }
+
     fn contents(&self, scope: Scope) -> Arc<Contents> {
         let start = |scope: &Scope| {
             let contents = Arc::new(Contents::new());
-            tokio::spawn(keep_current(self.client.clone(), scope.clone(), contents.clone()));
-            contents
+            let task = tokio::spawn(keep_current(self.client.clone(), scope.clone(), contents.clone())).abort_handle();
+            Running { contents, task }
         };
-        self.running.lock().entry(scope).or_insert_with_key(start).clone()
+        self.running.lock().entry(scope).or_insert_with_key(start).contents.clone()
     }
 }
 

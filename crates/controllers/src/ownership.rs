@@ -1,0 +1,82 @@
+//! How a workload finds, adopts and releases its dependents.
+
+use std::sync::Arc;
+
+use keelson_api::meta::v1::{LabelSelector, ObjectMeta, OwnerReference};
+use keelson_api::{ObjectKey, Selector, Served, Str};
+use keelson_client::{Cache, Index};
+
+use crate::plan::{Action, Plan, Step};
+
+/// A kind that controls the objects which its selector matches.
+pub trait Workload: Served {
+    fn label_selector(&self) -> Option<&LabelSelector>;
+
+    /// `None` selects nothing.
+    fn selector(&self) -> Option<Selector> {
+        Selector::from_api(self.label_selector()?).ok()
+    }
+}
+
+/// Objects by the UID of their controller. Those that have none are under their namespace, after a slash.
+pub struct Dependents<T>(Index<T>);
+
+impl<T: Served> Dependents<T> {
+    pub fn new(cache: &Cache<T>) -> Self {
+        Self(cache.index("controller", |object| {
+            let meta = object.meta();
+            vec![meta.controller().map_or_else(|| strays_in(&meta.namespace), |owner| owner.uid.clone())]
+        }))
+    }
+
+    pub fn of(&self, owner: &ObjectMeta) -> Vec<Arc<T>> {
+        self.of_uid(&owner.namespace, &owner.uid)
+    }
+
+    pub fn of_uid(&self, namespace: &str, uid: &str) -> Vec<Arc<T>> {
+        let mut dependents = self.0.get(uid);
+        dependents.retain(|dependent| dependent.meta().namespace == namespace);
+        dependents
+    }
+
+    pub fn strays(&self, namespace: &str) -> Vec<Arc<T>> {
+        self.0.get(&strays_in(namespace))
+    }
+}
+
+fn strays_in(namespace: &str) -> Str {
+    keelson_api::format_str!("/{namespace}")
+}
+
+/// The key of the `W` that controls this object.
+pub fn controller_key<W: Served>(meta: &ObjectMeta) -> Option<ObjectKey> {
+    meta.controller().filter(|owner| owner.kind == W::KIND).map(|owner| ObjectKey::new(&meta.namespace, &owner.name))
+}
+
+/// The workloads that a change of this object concerns: its controller, or those that might adopt it.
+pub fn concerned<W: Workload>(workloads: &Cache<W>, meta: &ObjectMeta) -> Vec<ObjectKey> {
+    if meta.controller().is_some() {
+        return controller_key::<W>(meta).into_iter().collect();
+    }
+    let selects = |workload: &Arc<W>| workload.selector().is_some_and(|selector| selector.matches(&meta.labels));
+    workloads.in_namespace(&meta.namespace).into_iter().filter(selects).map(|workload| workload.meta().key()).collect()
+}
+
+/// Releases the dependents that no longer match, and adopts the strays that do.
+pub fn claim<W: Workload, T: Served>(owner: &W, owned: &[Arc<T>], strays: &[Arc<T>]) -> Plan {
+    let Some(selector) = owner.selector().filter(|_| !owner.meta().is_deleting()) else { return Plan::default() };
+    let (uid, reference) = (&owner.meta().uid, OwnerReference::to_controller(owner));
+    let set_owners = |meta: &ObjectMeta, added: Option<&OwnerReference>| {
+        let others = meta.owner_references.iter().filter(|other| other.uid != uid);
+        Step::set_owners(T::resource(), meta, others.chain(added))
+    };
+    let releases = owned.iter().map(|object| object.meta()).filter(|meta| !selector.matches(&meta.labels));
+    let adoptions: Vec<Step> = (strays.iter().map(|object| object.meta()))
+        .filter(|meta| !meta.is_deleting() && selector.matches(&meta.labels))
+        .map(|meta| set_owners(meta, Some(&reference)))
+        .collect();
+    // An owner that the cache still shows may have just orphaned these. To take them back would get them collected.
+    let confirm = (!adoptions.is_empty())
+        .then(|| Step::new(W::resource(), owner.meta().key(), Action::ConfirmAlive(uid.clone())));
+    Plan::at_once(releases.map(|meta| set_owners(meta, None))).then(confirm).then(adoptions)
+}

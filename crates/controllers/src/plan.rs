@@ -1,0 +1,147 @@
+//! What a controller has decided, as data.
+
+use std::fmt::Display;
+
+use keelson_api::core::v1::ObjectReference;
+use keelson_api::meta::v1::{DeleteOptions, ObjectMeta, OwnerReference, Preconditions};
+use keelson_api::{Object, ObjectKey, Resource, Served, Str, Time, json};
+use serde_json::{Value, json};
+
+/// Stages run in order, and the steps of one stage at once. A failure ends the plan after its stage.
+#[derive(Default)]
+pub struct Plan {
+    pub stages: Vec<Vec<Step>>,
+    /// When the decision would differ though nothing else had changed.
+    pub again_at: Option<Time>,
+}
+
+pub struct Step {
+    pub resource: Resource,
+    pub key: ObjectKey,
+    pub action: Action,
+    /// Recorded once the action has succeeded.
+    pub event: Option<Box<Note>>,
+}
+
+pub enum Action {
+    Create(Box<dyn Object>),
+    /// Of the named subresource, or of the object if that is empty. It fails if the object has changed since.
+    Update(&'static str, Box<dyn Object>),
+    Merge(Value),
+    Delete(DeleteOptions),
+    /// Fails unless a live read shows the object with this UID, and not being deleted.
+    ConfirmAlive(Str),
+    /// Fails unless a live read shows the object with this UID.
+    ConfirmPresent(Str),
+    /// Fails unless a live read finds nothing.
+    ConfirmAbsent,
+    /// For an event alone.
+    Nothing,
+}
+
+pub struct Note {
+    pub about: ObjectReference,
+    pub type_: &'static str,
+    pub reason: &'static str,
+    /// If the step has the server generate a name, that name is appended.
+    pub message: String,
+}
+
+impl Plan {
+    pub fn at_once(steps: impl IntoIterator<Item = Step>) -> Self {
+        Self::default().then(steps)
+    }
+
+    pub fn then(mut self, steps: impl IntoIterator<Item = Step>) -> Self {
+        let stage: Vec<Step> = steps.into_iter().collect();
+        if !stage.is_empty() {
+            self.stages.push(stage);
+        }
+        self
+    }
+
+    pub fn again_at(self, again_at: Option<Time>) -> Self {
+        Self { again_at, ..self }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.stages.is_empty()
+    }
+}
+
+impl Step {
+    pub fn new(resource: &Resource, key: ObjectKey, action: Action) -> Self {
+        Self { resource: resource.clone(), key, action, event: None }
+    }
+
+    pub fn create<T: Served>(object: T) -> Self {
+        Self::new(T::resource(), object.meta().key(), Action::Create(Box::new(object)))
+    }
+
+    pub fn update<T: Served>(object: T) -> Self {
+        Self::update_subresource("", object)
+    }
+
+    pub fn update_status<T: Served>(object: T) -> Self {
+        Self::update_subresource("status", object)
+    }
+
+    pub fn update_subresource<T: Served>(subresource: &'static str, object: T) -> Self {
+        Self::new(T::resource(), object.meta().key(), Action::Update(subresource, Box::new(object)))
+    }
+
+    /// Deletes this object, and never a successor of the same name.
+    pub fn delete(resource: &Resource, meta: &ObjectMeta, options: DeleteOptions) -> Self {
+        Self::delete_if(resource, meta, options, None)
+    }
+
+    /// Deletes the object only as the planner saw it.
+    pub fn delete_unchanged(resource: &Resource, meta: &ObjectMeta, options: DeleteOptions) -> Self {
+        Self::delete_if(resource, meta, options, Some(meta.resource_version.clone()))
+    }
+
+    fn delete_if(resource: &Resource, meta: &ObjectMeta, options: DeleteOptions, version: Option<Str>) -> Self {
+        let preconditions = Some(Box::new(Preconditions { uid: Some(meta.uid.clone()), resource_version: version }));
+        Self::new(resource, meta.key(), Action::Delete(DeleteOptions { preconditions, ..options }))
+    }
+
+    pub fn set_owners<'a>(
+        resource: &Resource,
+        meta: &ObjectMeta,
+        owners: impl IntoIterator<Item = &'a OwnerReference>,
+    ) -> Self {
+        let owners = owners.into_iter().map(|owner| json::to_value(owner)).collect();
+        Self::set_metadata(resource, meta, "ownerReferences", owners)
+    }
+
+    pub fn remove_finalizer(resource: &Resource, meta: &ObjectMeta, finalizer: &str) -> Self {
+        let others = meta.finalizers.iter().map(Str::as_str).filter(|name| *name != finalizer).collect();
+        Self::set_metadata(resource, meta, "finalizers", others)
+    }
+
+    /// A merge patch replaces a whole list, so it must fail if the object has changed since.
+    fn set_metadata(resource: &Resource, meta: &ObjectMeta, field: &str, value: Value) -> Self {
+        let patch = json!({"metadata": {"resourceVersion": meta.resource_version.as_str(), field: value}});
+        Self::new(resource, meta.key(), Action::Merge(patch))
+    }
+
+    pub fn warn(resource: &Resource, meta: &ObjectMeta, reason: &'static str, message: impl Display) -> Self {
+        let about = ObjectReference::to(resource, meta);
+        let note = Note { about, type_: "Warning", reason, message: message.to_string() };
+        Self { event: Some(Box::new(note)), ..Self::new(resource, meta.key(), Action::Nothing) }
+    }
+
+    pub fn announced<T: Served>(self, about: &T, reason: &'static str, message: impl Display) -> Self {
+        let about = ObjectReference::to(T::resource(), about.meta());
+        Self { event: Some(Box::new(Note { about, type_: "Normal", reason, message: message.to_string() })), ..self }
+    }
+}
+
+pub fn propagating(policy: &str) -> DeleteOptions {
+    DeleteOptions { propagation_policy: Some(policy.into()), ..DeleteOptions::default() }
+}
+
+/// A count as the API states it.
+pub fn count<T>(items: impl Iterator<Item = T>) -> i32 {
+    i32::try_from(items.count()).unwrap_or(i32::MAX)
+}

@@ -1,0 +1,68 @@
+//! Gives each node a part of the cluster's range for its pods. The nodes themselves are the only record.
+
+use std::{collections::HashSet, sync::Arc};
+
+use ipnet::IpNet;
+use keelson_api::core::v1::Node;
+use keelson_api::{ApiResult, Served, Str};
+use keelson_client::{Selection, WorkQueue};
+use parking_lot::Mutex;
+use serde_json::json;
+
+use crate::executor::Executor;
+use crate::plan::{Action, Plan, Step};
+
+/// The UIDs of the nodes that have been told that no range is left.
+type Told = HashSet<Str>;
+
+pub async fn run(executor: Executor, cluster: IpNet) {
+    let queue = WorkQueue::default();
+    let wake = queue.clone();
+    executor.caches.of::<Node>().on_change(move |old, new| match (old, new) {
+        (None, Some(added)) if added.spec.pod_cidr.is_empty() => wake.add(()),
+        (Some(_), None) => wake.add(()),
+        _ => {}
+    });
+    let told = Arc::new(Mutex::new(Told::new()));
+    queue.run(executor.name, 1, |()| allocate(executor.clone(), cluster, told.clone())).await;
+}
+
+async fn allocate(executor: Executor, cluster: IpNet, told: Arc<Mutex<Told>>) -> ApiResult<()> {
+    // A live list, because a write whose answer was lost may have given out a range that the cache does not show.
+    let nodes = executor.client.list::<Node>("", &Selection::default()).await?;
+    let plan = plan(cluster, &nodes, &mut told.lock());
+    executor.execute(plan).await
+}
+
+fn plan(cluster: IpNet, nodes: &[Arc<Node>], told: &mut Told) -> Plan {
+    let length = cluster.prefix_len().max(if matches!(cluster, IpNet::V4(_)) { 24 } else { 64 });
+    let texts = nodes.iter().flat_map(|node| node.spec.pod_cidrs.iter().chain([&node.spec.pod_cidr]));
+    // Ranges that someone else gave out may be of any size.
+    let (mut taken, mut wide) = (HashSet::new(), Vec::new());
+    for range in texts.filter_map(|text| text.parse::<IpNet>().ok()) {
+        match IpNet::new(range.addr(), length) {
+            Ok(part) if range.prefix_len() >= length => taken.extend([part.trunc()]),
+            _ => wide.push(range),
+        }
+    }
+    let exhausted = wide.iter().any(|range| range.contains(&cluster));
+    let parts = cluster.subnets(length).into_iter().flatten().take_while(|_| !exhausted);
+    let mut free = parts.filter(|part| !taken.contains(part) && !wide.iter().any(|range| range.contains(part)));
+
+    let mut waiting: Vec<&Node> =
+        nodes.iter().map(|node| &**node).filter(|node| node.spec.pod_cidr.is_empty()).collect();
+    waiting.sort_by_key(|node| node.metadata.creation_timestamp);
+    let told_before = std::mem::take(told);
+    Plan::at_once(waiting.into_iter().filter_map(|node| {
+        let meta = &node.metadata;
+        let Some(range) = free.next().map(|range| range.to_string()) else {
+            told.insert(meta.uid.clone());
+            let message = format!("No /{length} is left in {cluster}; remove a node, or use a larger --cluster-cidr");
+            return (!told_before.contains(&meta.uid))
+                .then(|| Step::warn(Node::resource(), meta, "CIDRNotAvailable", message));
+        };
+        // A range cannot be changed once it is set, so this needs no guard against other writers.
+        let patch = json!({"metadata": {"uid": meta.uid.as_str()}, "spec": {"podCIDR": range, "podCIDRs": [range]}});
+        Some(Step::new(Node::resource(), meta.key(), Action::Merge(patch)))
+    }))
+}
