@@ -31,6 +31,7 @@ pub struct Policy {
     pub ignores_propagation: bool,
 }
 
+#[derive(Clone, Copy, Debug)]
 pub struct Column {
     pub name: &'static str,
     /// `string`, `integer`, `number`, `boolean` or `date`.
