@@ -30,7 +30,9 @@ impl<T: Strategy> Adapter<T> {
         let faults = Faults::default();
         let name = is_new.then_some(T::NAME);
         let rules = MetaRules { name, namespaced: self.namespaced, qualified_finalizers: T::QUALIFIED_FINALIZERS };
-        metadata::validate(faults.root().field("metadata"), object.meta(), rules);
+        if T::STORED {
+            metadata::validate(faults.root().field("metadata"), object.meta(), rules);
+        }
         if subresource == "status" {
             object.validate_status(faults.root())
         } else {

@@ -147,10 +147,6 @@ impl At<'_> {
         At { member: Member::Key(key), ..self.field(name) }
     }
 
-    pub fn root(&self) -> At<'_> {
-        self.faults.root()
-    }
-
     pub fn each<'b, 'v, T>(&'b self, name: &'b str, items: &'v [T]) -> impl Iterator<Item = (At<'b>, &'v T)> {
         items.iter().enumerate().map(move |(index, item)| (self.index(name, index), item))
     }

@@ -14,9 +14,20 @@ mod syntax;
 mod table;
 
 mod apps;
+mod autoscaling;
+mod batch;
+mod certificates;
 mod coordination;
 mod core;
+mod devices;
+mod extensions;
+mod flow_control;
+mod networking;
 mod pod;
+mod rbac;
+mod requests;
+mod scheduling;
+mod storage;
 
-pub use registry::rules_for;
+pub use registry::{rules_for, rules_for_body};
 pub use rules::{Column, Context, Conversion, Policy, Rules};

@@ -11,6 +11,8 @@ pub type FieldPaths = &'static [&'static [&'static str]];
 
 pub trait Strategy: Object + Clone + Default {
     const POLICY: Policy = PLAIN;
+    /// Unset for a kind that is answered but never stored, whose metadata therefore means nothing.
+    const STORED: bool = true;
     const NAME: Syntax = names::dns_subdomain;
     /// Whether a finalizer needs a domain unless it is one of Kubernetes' own.
     const QUALIFIED_FINALIZERS: bool = true;

@@ -153,3 +153,8 @@ pub fn is_one_per_family(mut addresses: impl Iterator<Item = Option<IpAddr>>) ->
         _ => false,
     }
 }
+
+/// The name of a kind, which may have capitals.
+pub fn kind(text: &str) -> Verdict {
+    names::dns_1035_label(&text.to_lowercase())
+}

@@ -18,6 +18,7 @@ enum Source<T> {
     Text(fn(&T) -> String),
     Timed(fn(&T, Time) -> String),
     Integer(fn(&T) -> i64),
+    Optional(fn(&T) -> Option<i32>),
     Boolean(fn(&T) -> bool),
 }
 
@@ -30,6 +31,7 @@ impl<T: Object> TableColumn<T> {
             Source::Text(read) => read(object).into(),
             Source::Timed(read) => read(object, now).into(),
             Source::Integer(read) => read(object).into(),
+            Source::Optional(read) => read(object).map_or("<none>".into(), Value::from),
             Source::Boolean(read) => read(object).into(),
         }
     }
@@ -42,7 +44,11 @@ const fn column<T>(name: Words, type_: Words, description: Words, source: Source
 }
 
 pub const fn name<T>() -> TableColumn<T> {
-    let mut column = column("Name", "string", "The object's name.", Source::Name);
+    as_name(column("Name", "string", "The object's name.", Source::Name))
+}
+
+/// Marks the column before which kubectl writes the kind when it lists several.
+pub const fn as_name<T>(mut column: TableColumn<T>) -> TableColumn<T> {
     column.heading.format = "name";
     column
 }
@@ -66,6 +72,11 @@ pub const fn timed<T>(name: Words, description: Words, read: fn(&T, Time) -> Str
 
 pub const fn integer<T>(name: Words, description: Words, read: fn(&T) -> i64) -> TableColumn<T> {
     column(name, "integer", description, Source::Integer(read))
+}
+
+/// A number, or `<none>`.
+pub const fn optional<T>(name: Words, description: Words, read: fn(&T) -> Option<i32>) -> TableColumn<T> {
+    column(name, "string", description, Source::Optional(read))
 }
 
 pub const fn boolean<T>(name: Words, description: Words, read: fn(&T) -> bool) -> TableColumn<T> {

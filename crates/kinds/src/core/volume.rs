@@ -113,7 +113,7 @@ pub fn default_spec(spec: &mut PersistentVolumeSpec) {
 }
 
 /// What holds for a volume of its own and for one written into a VolumeAttachment.
-pub fn validate_spec(at: At<'_>, spec: &PersistentVolumeSpec, name: &str) {
+fn validate_spec(at: At<'_>, spec: &PersistentVolumeSpec, name: &str) {
     let source = &spec.persistent_volume_source;
     claim::access_modes(at.field("accessModes"), &spec.access_modes);
     if spec.volume_attributes_class_name.is_some() {
@@ -181,5 +181,25 @@ fn csi(at: At<'_>, source: &CSIPersistentVolumeSource) {
             at.mandatory("name", &secret.name, names::dns_subdomain);
             at.mandatory("namespace", &secret.namespace, names::dns_label);
         });
+    }
+}
+
+/// A volume written into a VolumeAttachment, which has no claim, class or size.
+pub fn validate_inline(at: At<'_>, spec: &PersistentVolumeSpec) {
+    validate_spec(at, spec, "");
+    if spec.persistent_volume_source.csi.is_none() {
+        at.required("csi", "an inline volume needs it");
+    }
+    for (field, set) in [
+        ("claimRef", spec.claim_ref.is_some()),
+        ("capacity", !spec.capacity.is_empty()),
+        ("persistentVolumeReclaimPolicy", !matches!(spec.persistent_volume_reclaim_policy.as_str(), "" | "Retain")),
+        ("nodeAffinity", spec.node_affinity.is_some()),
+        ("storageClassName", !spec.storage_class_name.is_empty()),
+        ("volumeMode", spec.volume_mode.as_ref().is_some_and(|mode| mode != "Filesystem")),
+    ] {
+        if set {
+            at.forbidden(field, "may not be set in an inline volume");
+        }
     }
 }

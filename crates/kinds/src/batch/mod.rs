@@ -1,0 +1,26 @@
+//! Jobs and CronJobs.
+
+mod cron_job;
+mod job;
+mod job_spec;
+mod job_status;
+mod schedule;
+
+/// Reads a list such as `1,3-5` of indexes below `completions`, and counts them.
+fn count_indexes(list: &str, completions: i32) -> Result<i64, &'static str> {
+    let (mut total, mut last) = (0, -1);
+    for interval in list.split(',').filter(|_| !list.is_empty()) {
+        let index = |text: &str| text.parse::<i64>().map_err(|_| "must be a list of indexes and ranges, such as 1,3-5");
+        let (first, end) = interval.split_once('-').map_or((interval, None), |(first, end)| (first, Some(end)));
+        let (first, end) = (index(first)?, end.map(index).transpose()?);
+        if first <= last || end.is_some_and(|end| end <= first) {
+            return Err("must be in increasing order");
+        }
+        last = end.unwrap_or(first);
+        if last >= completions.into() {
+            return Err("must have only indexes below completions");
+        }
+        total += last - first + 1;
+    }
+    Ok(total)
+}

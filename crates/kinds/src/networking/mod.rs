@@ -1,0 +1,5 @@
+//! The group `networking.k8s.io`.
+
+mod addresses;
+mod ingress;
+mod policy;
