@@ -5,6 +5,7 @@ mod caches;
 mod client;
 mod events;
 mod queue;
+pub mod remote;
 mod transport;
 
 pub use cache::{Cache, Cached, Index};

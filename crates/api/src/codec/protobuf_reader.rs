@@ -26,6 +26,17 @@ pub fn read_watch_event(frame: &[u8]) -> Result<(Str, &[u8])> {
     Ok((text(bytes_of(frame, 1)?), bytes_of(bytes_of(frame, 2)?, 1)?))
 }
 
+/// The bare messages in a list of any kind: its metadata, and its items.
+pub fn split_list(list: &[u8]) -> Result<(&[u8], Vec<&[u8]>)> {
+    let (mut fields, mut items) = (Fields(list), Vec::new());
+    while let Some((number, wire)) = fields.next()? {
+        if number == 2 {
+            items.push(wire.bytes()?);
+        }
+    }
+    Ok((bytes_of(list, 1)?, items))
+}
+
 fn malformed(why: &str) -> DecodeError {
     DecodeError::new(format_args!("malformed protobuf: {why}"))
 }

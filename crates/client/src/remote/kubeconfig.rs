@@ -1,0 +1,164 @@
+//! Reads the current context of a kubeconfig file. What it cannot honour, it refuses.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http::Uri;
+use keelson_api::yaml;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject};
+use rustls::{ClientConfig, RootCertStore};
+use serde_json::Value;
+
+const CREDENTIALS: &str = "use a client certificate or a token";
+/// The part, the setting, and the remedy.
+const UNSUPPORTED: [(&str, &str, &str); 10] = [
+    ("cluster", "insecure-skip-tls-verify", "give the server's certificate-authority"),
+    ("cluster", "proxy-url", "name a server that can be reached directly"),
+    ("user", "exec", CREDENTIALS),
+    ("user", "auth-provider", CREDENTIALS),
+    ("user", "username", CREDENTIALS),
+    ("user", "password", CREDENTIALS),
+    ("user", "as", "use that user's own credentials"),
+    ("user", "as-uid", "use that user's own credentials"),
+    ("user", "as-groups", "use that user's own credentials"),
+    ("user", "as-user-extra", "use that user's own credentials"),
+];
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use the kubeconfig {}: {fault}", path.display())]
+pub struct KubeconfigError {
+    path: PathBuf,
+    fault: String,
+}
+
+pub struct Settings {
+    /// With no slash at the end.
+    pub url: String,
+    pub host: String,
+    pub port: u16,
+    pub server_name: ServerName<'static>,
+    pub tls: Arc<ClientConfig>,
+    pub token: Option<Token>,
+}
+
+pub enum Token {
+    Given(String),
+    File(PathBuf),
+}
+
+pub fn load(path: &Path) -> Result<Settings, KubeconfigError> {
+    let text = std::fs::read(path).map_err(|error| error.to_string());
+    let settings = text.and_then(|text| parse(&text, path.parent().unwrap_or(Path::new(""))));
+    settings.map_err(|fault| KubeconfigError { path: path.into(), fault })
+}
+
+/// Files that the text names are relative to `folder`.
+fn parse(text: &[u8], folder: &Path) -> Result<Settings, String> {
+    let json = yaml::to_json(text).map_err(|error| error.to_string())?;
+    let file: Value = serde_json::from_str(&json).map_err(|error| error.to_string())?;
+    let current =
+        setting(&file, "current-context").ok_or("it has no current-context; run kubectl config use-context")?;
+    let context = entry(&file, "context", current)?;
+    let cluster = entry(&file, "cluster", setting(context, "cluster").unwrap_or_default())?;
+    let user = setting(context, "user").map_or(Ok(&Value::Null), |name| entry(&file, "user", name))?;
+    for (part, name, remedy) in UNSUPPORTED {
+        let value = &(if part == "user" { user } else { cluster })[name];
+        if !value.is_null() && value != false && value != "" {
+            return Err(format!("the {part}'s {name} is not supported; {remedy}"));
+        }
+    }
+
+    let url = setting(cluster, "server").unwrap_or_default().trim_end_matches('/');
+    let uri = url.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("https") && uri.query().is_none());
+    let authority = uri.as_ref().and_then(Uri::authority);
+    let authority = authority.ok_or_else(|| format!("the server {url:?} is not a URL such as https://host:6443"))?;
+    let host = authority.host().trim_matches(['[', ']']).to_owned();
+    let name = setting(cluster, "tls-server-name").unwrap_or(&host);
+    let server_name = ServerName::try_from(name.to_owned()).map_err(|_| format!("{name:?} is not a server's name"))?;
+    let token_file = setting(user, "tokenFile").map(|file| Token::File(folder.join(file)));
+    let token = token_file.or_else(|| setting(user, "token").map(|token| Token::Given(token.into())));
+    let tls = Arc::new(tls(cluster, user, folder)?);
+    Ok(Settings { url: url.into(), port: authority.port_u16().unwrap_or(443), host, server_name, tls, token })
+}
+
+fn setting<'a>(part: &'a Value, name: &str) -> Option<&'a str> {
+    part[name].as_str().filter(|text| !text.is_empty())
+}
+
+fn entry<'a>(file: &'a Value, part: &str, name: &str) -> Result<&'a Value, String> {
+    let mut entries = file[format!("{part}s")].as_array().into_iter().flatten();
+    entries
+        .find(|entry| entry["name"] == name)
+        .map(|entry| &entry[part])
+        .ok_or_else(|| format!("it has no {part} {name:?}"))
+}
+
+/// The PEM that is embedded as `NAME-data`, or else in the file `NAME`.
+fn pem(part: &Value, name: &str, folder: &Path) -> Result<Option<Vec<u8>>, String> {
+    if let Some(data) = setting(part, &format!("{name}-data")) {
+        let data: String = data.split_whitespace().collect();
+        return BASE64_STANDARD.decode(data).map(Some).map_err(|error| format!("{name}-data is not base64: {error}"));
+    }
+    let read = |path: PathBuf| {
+        std::fs::read(&path).map_err(|error| format!("cannot read the {name} {}: {error}", path.display()))
+    };
+    setting(part, name).map(|file| read(folder.join(file))).transpose()
+}
+
+fn certificates(pem: &[u8], name: &str) -> Result<Vec<CertificateDer<'static>>, String> {
+    let parsed = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().ok();
+    parsed.filter(|chain| !chain.is_empty()).ok_or_else(|| format!("the {name} holds no certificate in PEM form"))
+}
+
+fn tls(cluster: &Value, user: &Value, folder: &Path) -> Result<ClientConfig, String> {
+    let authority = pem(cluster, "certificate-authority", folder)?;
+    let authority =
+        authority.ok_or("the cluster has no certificate-authority; add one, since the system's are not used")?;
+    let mut roots = RootCertStore::empty();
+    for certificate in certificates(&authority, "certificate-authority")? {
+        roots.add(certificate).map_err(|error| format!("the certificate-authority is unusable: {error}"))?;
+    }
+    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    let builder = builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
+    let builder = builder.with_root_certificates(roots);
+    let mut config = match (pem(user, "client-certificate", folder)?, pem(user, "client-key", folder)?) {
+        (Some(chain), Some(key)) => {
+            let key = PrivateKeyDer::from_pem_slice(&key).map_err(|_| "the client-key holds no key in PEM form")?;
+            let authenticated = builder.with_client_auth_cert(certificates(&chain, "client-certificate")?, key);
+            authenticated.map_err(|error| format!("the client-certificate and client-key are unusable: {error}"))?
+        }
+        (None, None) => builder.with_no_client_auth(),
+        _ => return Err("the user needs both a client-certificate and a client-key, or neither".into()),
+    };
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    Ok(config)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_fault_is_named() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("empty.crt"), "").unwrap();
+        let check = |cluster: &str, user: &str, fault: &str| {
+            let text = format!(
+                "{{current-context: x, contexts: [{{name: x, context: {{cluster: c, user: u}}}}],
+                  clusters: [{{name: c, cluster: {{{cluster}}}}}], users: [{{name: u, user: {{{user}}}}}]}}"
+            );
+            let found = parse(text.as_bytes(), folder.path()).err().unwrap();
+            assert!(found.contains(fault), "{found}");
+        };
+        check("server: 'http://a'", "", "is not a URL such as https://");
+        check("server: 'https://a', insecure-skip-tls-verify: true", "", "insecure-skip-tls-verify is not supported");
+        check("server: 'https://a'", "exec: {command: x}", "exec is not supported; use a client certificate");
+        check("server: 'https://[::1]:1', insecure-skip-tls-verify: false", "", "has no certificate-authority");
+        check("server: 'https://a', certificate-authority-data: '!'", "", "is not base64");
+        check("server: 'https://a', certificate-authority: absent.crt", "", "cannot read the certificate-authority");
+        check("server: 'https://a', certificate-authority: empty.crt", "", "holds no certificate");
+        assert!(parse(b"[1]", folder.path()).err().unwrap().contains("no current-context"));
+        assert!(parse(b"current-context: x", folder.path()).err().unwrap().contains("no context \"x\""));
+    }
+}
