@@ -7,7 +7,7 @@ use crate::reflect::StructInfo;
 use crate::{BUILT_INS, Object, Str, format_str};
 
 /// One collection of objects in one version of its group.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Resource {
     /// Empty for the core group.
     pub group: Str,

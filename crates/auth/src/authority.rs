@@ -39,7 +39,7 @@ impl Authority {
         let mut params = params(&name, Vec::new(), AUTHORITY_DAYS)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages.extend([KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign]);
-        let key = KeyPair::generate().map_err(KeyError::of)?;
+        let key = new_key()?;
         Ok(params.self_signed(&key).map_err(KeyError::of)?.pem() + &key.serialize_pem())
     }
 
@@ -69,7 +69,7 @@ impl Authority {
         params.is_ca = IsCa::ExplicitNoCa;
         params.extended_key_usages.push(purpose);
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate().map_err(KeyError::of)?;
+        let key = new_key()?;
         let certificate = params.signed_by(&key, &self.issuer).map_err(KeyError::of)?;
         Ok(Credentials { certificate: certificate.pem(), key: key.serialize_pem() })
     }
@@ -83,6 +83,11 @@ impl Credentials {
     pub fn key_der(&self) -> Result<PrivateKeyDer<'static>, KeyError> {
         PrivateKeyDer::from_pem_slice(self.key.as_bytes()).map_err(KeyError::of)
     }
+}
+
+/// P-256, which every client speaks and which is quick to make and to use.
+pub(crate) fn new_key() -> Result<KeyPair, KeyError> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(KeyError::of)
 }
 
 fn params(common_name: &str, alternative_names: Vec<String>, days: i32) -> Result<CertificateParams, KeyError> {

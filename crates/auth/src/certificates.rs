@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use keelson_api::{Time, user::User};
 use rustls::client::danger::HandshakeSignatureValid;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, UnixTime, pem::PemObject};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
@@ -22,16 +23,23 @@ pub struct CertifiedUser {
     pub expires: Time,
 }
 
+#[allow(deprecated, reason = "ring is the one provider of this project")]
+fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
 impl ClientCertificates {
     pub fn signed_by(authority: &Authority) -> Result<Arc<Self>, KeyError> {
         let mut roots = RootCertStore::empty();
         let root = CertificateDer::from_pem_slice(authority.certificate_pem().as_bytes()).map_err(KeyError::of)?;
         roots.add(root).map_err(KeyError::of)?;
-        Ok(Arc::new(Self(WebPkiClientVerifier::builder(roots.into()).build().map_err(KeyError::of)?)))
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build();
+Ok(Arc::new(Self(verifier.map_err(KeyError::of)?)))
     }
 
     pub fn server_config(self: Arc<Self>, serving: &Credentials) -> Result<ServerConfig, KeyError> {
-        let builder = ServerConfig::builder().with_client_cert_verifier(self);
+        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+let builder = builder.map_err(KeyError::of)?.with_client_cert_verifier(self);
         builder.with_single_cert(vec![serving.certificate_der()?], serving.key_der()?).map_err(KeyError::of)
     }
 

@@ -18,7 +18,7 @@ pub struct TokenSigner {
 impl TokenSigner {
     /// A new key, in PEM.
     pub fn generate() -> Result<String, KeyError> {
-        Ok(rcgen::KeyPair::generate().map_err(KeyError::of)?.serialize_pem())
+        Ok(crate::authority::new_key()?.serialize_pem())
     }
 
     pub fn from_pem(pem: &str) -> Result<Self, KeyError> {

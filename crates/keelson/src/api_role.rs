@@ -1,0 +1,93 @@
+//! Starts the API server.
+
+use std::io::ErrorKind;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, anyhow};
+use keelson_admission::Chain;
+use keelson_api::gates::FeatureGates;
+use keelson_server::{Bootstrap, Parts, Server, StoredProtobuf, Tls};
+use keelson_store::{DataFolder, Store};
+use tokio::net::TcpListener;
+
+use crate::credentials;
+use crate::settings::{Role, Settings};
+use crate::up::Tasks;
+
+/// History stays readable for between one and two of these.
+const COMPACTION_PERIOD: Duration = Duration::from_secs(300);
+
+pub struct ApiRole {
+    pub server: Server,
+    pub root_ca_pem: String,
+}
+
+/// Returns once the API serves and the kubeconfig is written.
+pub async fn start(
+    settings: &Settings,
+    folder: &DataFolder,
+    gates: FeatureGates,
+    admission: Chain,
+    tasks: &mut Tasks,
+) -> anyhow::Result<ApiRole> {
+    let listener = listen(settings.listen).await?;
+    let bound = listener.local_addr()?;
+    let advertised = advertised_address(settings, bound);
+
+    let (authority, tokens) = (credentials::authority(folder.path())?, credentials::token_signer(folder.path())?);
+    let tls = Tls::new(&authority, certificate_names(settings, bound, advertised)).context("cannot use --tls-san")?;
+    let store = Store::open_sqlite(folder, Arc::new(StoredProtobuf))?;
+    tasks.spawn("history compaction", store.clone().compact_every(COMPACTION_PERIOD));
+
+    let (authorizer, service_range) = (Box::new(keelson_auth::Bootstrap), settings.service_cluster_ip_range);
+    let server = Server::new(Parts { store, authorizer, admission, gates, tokens, service_range });
+    let components = [(Role::Api, "store"), (Role::Controllers, "controller-manager"), (Role::Scheduler, "scheduler")];
+    let components = components.into_iter().filter(|&(role, _)| settings.has(role)).map(|(_, name)| name).collect();
+    server.bootstrap(Bootstrap { advertised, components }).await.context("cannot make the built-in objects")?;
+    tasks.spawn("the API server", server.clone().serve(listener, tls));
+
+    let local = if bound.ip().is_unspecified() { SocketAddr::from((Ipv4Addr::LOCALHOST, bound.port())) } else { bound };
+    let kubeconfig = folder.path().join("kubeconfig");
+    credentials::write_kubeconfig(&kubeconfig, &authority, local)?;
+    tracing::info!("the API is at https://{local}; use it with: export KUBECONFIG={}", kubeconfig.display());
+    Ok(ApiRole { server, root_ca_pem: authority.certificate_pem().to_owned() })
+}
+
+async fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address).await.map_err(|error| {
+        let remedy = match error.kind() {
+            ErrorKind::AddrInUse => "stop the program that has the port, or choose another with --listen",
+            ErrorKind::PermissionDenied => "choose a port above 1023 with --listen",
+            _ => "choose an address of this machine with --listen",
+        };
+        anyhow!("cannot listen on {address}: {error}; {remedy}")
+    })
+}
+
+/// Where pods reach the API.
+fn advertised_address(settings: &Settings, bound: SocketAddr) -> Option<SocketAddr> {
+    let address = if bound.ip().is_unspecified() { settings.node_address().ok() } else { Some(bound.ip()) };
+    let reachable = address.filter(|address| address.is_ipv4() && !address.is_loopback());
+    if reachable.is_none() && settings.has(Role::Node) {
+        tracing::warn!("pods cannot reach an API that listens on {bound}; use --listen 0.0.0.0:{}", bound.port());
+    }
+    reachable.map(|address| SocketAddr::new(address, bound.port()))
+}
+
+fn certificate_names(settings: &Settings, bound: SocketAddr, advertised: Option<SocketAddr>) -> Vec<String> {
+    let fixed = [
+        "localhost",
+        "127.0.0.1",
+        "::1",
+        "kubernetes",
+        "kubernetes.default",
+        "kubernetes.default.svc",
+        "kubernetes.default.svc.cluster.local",
+    ];
+    let service = settings.service_cluster_ip_range.hosts().next().map(IpAddr::from);
+    let own = [Some(bound.ip()).filter(|ip| !ip.is_unspecified()), advertised.map(|address| address.ip()), service];
+    let mut names = Vec::from(fixed.map(String::from));
+    names.extend(own.iter().flatten().map(IpAddr::to_string).chain(settings.node_name()).chain(settings.tls_san.clone()));
+    names
+}

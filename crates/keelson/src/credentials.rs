@@ -1,0 +1,56 @@
+//! The keys in the data folder, and the administrator's kubeconfig.
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
+use std::{net::SocketAddr, path::Path};
+
+use anyhow::Context;
+use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
+use keelson_api::{user::MASTERS, yaml};
+use keelson_auth::{Authority, KeyError, TokenSigner};
+use keelson_store::write_atomically;
+use serde_json::json;
+
+pub fn authority(data_dir: &Path) -> anyhow::Result<Authority> {
+    load_or_make(data_dir, "ca.pem", Authority::generate, Authority::from_pem)
+}
+
+pub fn token_signer(data_dir: &Path) -> anyhow::Result<TokenSigner> {
+    load_or_make(data_dir, "tokens.pem", TokenSigner::generate, TokenSigner::from_pem)
+}
+
+fn load_or_make<T>(
+    data_dir: &Path,
+    name: &str,
+    generate: fn() -> Result<String, KeyError>,
+    parse: fn(&str) -> Result<T, KeyError>,
+) -> anyhow::Result<T> {
+    let (folder, path) = (data_dir.join("keys"), data_dir.join("keys").join(name));
+    let load = || {
+        if !path.try_exists()? {
+            DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+            write_atomically(&path, generate()?.as_bytes())?;
+        }
+        anyhow::Ok(parse(&fs::read_to_string(&path)?)?)
+    };
+    load().with_context(|| format!("cannot use the key in {} (restore it, or remove it to get a new one)", path.display()))
+}
+
+pub fn write_kubeconfig(path: &Path, authority: &Authority, server: SocketAddr) -> anyhow::Result<()> {
+    let admin = authority.issue_client("admin", MASTERS)?;
+    let kubeconfig = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "keelson",
+        "contexts": [{"name": "keelson", "context": {"cluster": "keelson", "user": "keelson-admin"}}],
+        "clusters": [{"name": "keelson", "cluster": {
+            "server": format!("https://{server}"),
+            "certificate-authority-data": BASE64.encode(authority.certificate_pem()),
+        }}],
+        "users": [{"name": "keelson-admin", "user": {
+            "client-certificate-data": BASE64.encode(admin.certificate),
+            "client-key-data": BASE64.encode(admin.key),
+        }}],
+    });
+    write_atomically(path, yaml::from_value(&kubeconfig)?.as_bytes()).with_context(|| format!("cannot write {}", path.display()))
+}

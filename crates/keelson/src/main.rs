@@ -1,0 +1,49 @@
+//! The command line, and the wiring of the roles.
+
+mod api_role;
+mod credentials;
+mod features;
+mod manifests;
+mod settings;
+mod up;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser};
+
+use crate::settings::Settings;
+
+/// Kubernetes 1.34 in one small binary.
+#[derive(Parser)]
+#[command(name = "keelson", version)]
+enum Command {
+    /// Run a cluster in the foreground.
+    Up(Box<Settings>),
+    /// List the feature gates and what each does here.
+    Features,
+}
+
+fn main() -> ExitCode {
+    keelson_runtime::run_helper_if_invoked();
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("keelson: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run() -> anyhow::Result<()> {
+    let mut command = Command::parse();
+    if let Command::Up(settings) = &command
+        && let Some(file) = &settings.config
+    {
+        let definition = settings::with_defaults_from(Command::command(), file)?;
+        command = Command::from_arg_matches(&definition.get_matches())?;
+    }
+    match command {
+        Command::Up(settings) => up::run(*settings),
+        Command::Features => features::print(),
+    }
+}

@@ -1,0 +1,79 @@
+//! `keelson up`: starts the chosen roles, and runs until a signal or a failure.
+
+use anyhow::anyhow;
+use futures_util::FutureExt;
+use keelson_admission::Chain;
+use keelson_api::gates::FeatureGates;
+use keelson_auth::component;
+use keelson_client::{Caches, Client};
+use keelson_store::DataFolder;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+use crate::api_role::{self, ApiRole};
+use crate::manifests;
+use crate::settings::{Role, Settings};
+
+/// Work that should never end. If any does, so does the process, so that a service manager starts it afresh.
+#[derive(Default)]
+pub struct Tasks(JoinSet<anyhow::Error>);
+
+impl Tasks {
+    pub fn spawn(&mut self, name: &'static str, work: impl Future<Output = ()> + Send + 'static) {
+        self.spawn_fallible(name, work.map(Ok));
+    }
+
+    pub fn spawn_fallible(&mut self, name: &'static str, work: impl Future<Output = anyhow::Result<()>> + Send + 'static) {
+        self.0.spawn(work.map(move |outcome| outcome.err().unwrap_or_else(|| anyhow!("{name} has stopped"))));
+    }
+}
+
+pub fn run(settings: Settings) -> anyhow::Result<()> {
+    let levels = Targets::new().with_default(Level::ERROR).with_target("keelson", settings.log_level);
+    let format = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    tracing_subscriber::registry().with(format).with(levels).init();
+
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(serve(settings));
+    // Every acknowledged write is on disk, and containers are meant to stay: there is nothing to wait for.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn serve(settings: Settings) -> anyhow::Result<()> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    settings.check()?;
+    let (gates, warnings) = FeatureGates::parse(&settings.feature_gates.join(","))?;
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    let admission = Chain::new(&settings.enable_admission_plugins, &settings.disable_admission_plugins)?;
+    let manifests = manifests::read(&settings.apply)?;
+
+    let (folder, mut tasks) = (DataFolder::claim(&settings.data_dir.path)?, Tasks::default());
+    let ApiRole { server, root_ca_pem } = api_role::start(&settings, &folder, gates, admission, &mut tasks).await?;
+    let connect = move |user: &str, manager: &str| -> Client { server.client(component(user), manager) };
+    let caches = Caches::new(connect("system:keelson:caches", "keelson"));
+
+    if settings.has(Role::Controllers) {
+        let config = keelson_controllers::Config { cluster_cidr: settings.cluster_cidr.into(), root_ca_pem };
+        let connect = connect.clone();
+        let as_controller = move |name: &str| connect(&format!("system:serviceaccount:kube-system:{name}"), "kube-controller-manager");
+        tasks.spawn("the controllers", keelson_controllers::run(config, as_controller, caches.clone()));
+    }
+    if settings.has(Role::Scheduler) {
+        let client = connect("system:kube-scheduler", "kube-scheduler");
+        tasks.spawn("the scheduler", keelson_scheduler::run(client, caches.clone()));
+    }
+    tokio::spawn(manifests::apply(connect("system:keelson:manifests", "keelson"), manifests));
+
+    tokio::select! {
+        Some(failure) = tasks.0.join_next() => return Err(failure.unwrap_or_else(anyhow::Error::from)),
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+    }
+    if settings.has(Role::Node) {
+        tracing::info!("stopping; containers keep running, and `keelson reset` removes them");
+    }
+    Ok(())
+}

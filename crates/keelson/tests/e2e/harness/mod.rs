@@ -1,0 +1,127 @@
+//! Starts clusters and talks to them. Use it inside `keelson_testbed::in_host`.
+
+mod http;
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use keelson_testbed::{run, wait_until};
+use tempfile::TempDir;
+
+pub use self::http::Api;
+
+pub const CONTROL_PLANE: &str = "api,controllers,scheduler";
+
+pub fn keelson() -> Command {
+    Command::new(env!("CARGO_BIN_EXE_keelson"))
+}
+
+/// Runs a command that must fail, and gives what it said.
+#[track_caller]
+pub fn refusal(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(!output.status.success(), "{command:?} succeeded: {}", String::from_utf8_lossy(&output.stdout));
+    String::from_utf8_lossy(&output.stderr).into_owned()
+}
+
+/// One `keelson up`. It is killed when this is dropped, and a failing test prints its log.
+pub struct Cluster {
+    pub api: Api,
+    process: Child,
+    flags: Vec<String>,
+    folder: TempDir,
+}
+
+impl Cluster {
+    /// Returns once the API is ready and, if the controllers run, pods can be made in `default`.
+    pub fn start(roles: &str, flags: &[&str]) -> Self {
+        let folder = TempDir::new().unwrap();
+        let flags: Vec<String> = ["--roles", roles].iter().chain(flags).map(|&flag| flag.into()).collect();
+        let (process, api) = launch(folder.path(), &flags);
+        if roles.contains("controllers") {
+            let account = "/api/v1/namespaces/default/serviceaccounts/default";
+            wait_until("the default service account", || api.call("GET", account, None).0 == 200);
+        }
+        Self { api, process, flags, folder }
+    }
+
+    /// With SIGKILL.
+    pub fn kill(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+    }
+
+    /// Kills it if it runs, and starts it on the same data.
+    pub fn restart(&mut self) {
+        self.kill();
+        (self.process, self.api) = launch(self.folder.path(), &self.flags);
+    }
+
+    /// The same, with more flags from now on.
+    pub fn restart_with(&mut self, flags: &[&str]) {
+        self.flags.extend(flags.iter().map(|&flag| flag.into()));
+        self.restart();
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
+    pub fn log(&self) -> String {
+        read_log(self.folder.path())
+    }
+
+    /// `kubectl` or `helm`, pointed at this cluster.
+    pub fn client(&self, program: &str) -> Command {
+        let path = std::env::home_dir().unwrap().join(".cache/keelson-testbed/clients/bin").join(program);
+        assert!(path.exists(), "{} is missing: run `make test`, which fetches it", path.display());
+        let mut command = Command::new(path);
+        command.env("KUBECONFIG", self.data_dir().join("kubeconfig")).env("HOME", self.folder.path());
+        command
+    }
+
+    /// Runs kubectl, which must succeed, and gives what it printed.
+    #[track_caller]
+    pub fn kubectl(&self, arguments: &[&str]) -> String {
+        run(self.client("kubectl").args(arguments))
+    }
+
+    /// `kubectl apply`.
+    #[track_caller]
+    pub fn apply(&self, manifest: &str) -> String {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        file.write_all(manifest.as_bytes()).unwrap();
+        run(self.client("kubectl").args(["apply", "-f"]).arg(file.path()))
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            println!("--- keelson's log\n{}", self.log());
+        }
+    }
+}
+
+fn read_log(folder: &Path) -> String {
+    String::from_utf8_lossy(&fs::read(folder.join("log")).unwrap()).into_owned()
+}
+
+fn launch(folder: &Path, flags: &[String]) -> (Child, Api) {
+    let (data, log) = (folder.join("data"), File::options().create(true).append(true).open(folder.join("log")).unwrap());
+    // It is written once the API serves.
+    let kubeconfig = data.join("kubeconfig");
+    let _ = fs::remove_file(&kubeconfig);
+    let mut command = keelson();
+    let mut process = command.arg("up").arg("--data-dir").arg(&data).args(flags).stdin(Stdio::null()).stderr(log).spawn().unwrap();
+    wait_until("the kubeconfig", || {
+        assert!(process.try_wait().unwrap().is_none(), "keelson has ended:\n{}", read_log(folder));
+        kubeconfig.exists()
+    });
+    let api = Api::from_kubeconfig(&kubeconfig);
+    assert_eq!(api.request("GET", "/readyz").send().unwrap().status(), 200);
+    (process, api)
+}

@@ -1,0 +1,8 @@
+//! The real binary with real clients. Each test runs on a throwaway host of its own.
+#![allow(clippy::unwrap_used)]
+
+mod harness;
+
+mod access;
+mod durability;
+mod startup;

@@ -1,0 +1,143 @@
+//! Tells clients which resources are served, in the aggregated form and in the older one of many requests.
+
+use std::sync::Arc;
+
+use http::{HeaderValue, header, request::Parts};
+use keelson_api::apidiscovery::v2::{
+    APIGroupDiscovery, APIGroupDiscoveryList, APIResourceDiscovery, APISubresourceDiscovery, APIVersionDiscovery,
+};
+use keelson_api::meta::v1::{
+    APIGroup, APIGroupList, APIResource, APIResourceList, APIVersions, GroupVersionForDiscovery, GroupVersionKind,
+    ObjectMeta, ServerAddressByClientCIDR, TypeMeta,
+};
+use keelson_api::reflect::Struct;
+use keelson_api::{ApiError, ApiResult, BuiltIn, Kind, Str, Subresource, format_str};
+
+use super::media::{Form, Media, header_text};
+use super::response::{self, Response};
+use crate::catalog::{Catalog, Endpoint, versions};
+
+type Endpoints = [Arc<Endpoint>];
+
+pub(super) fn respond(catalog: &Catalog, head: &Parts, segments: &[&str]) -> ApiResult<Response> {
+    let offered: &[Form] = if segments.len() == 1 { &[Form::AggregatedDiscovery] } else { &[] };
+    let media = Media::negotiate(header_text(&head.headers, header::ACCEPT), offered)?;
+    let is_core = segments[0] == "api";
+    let mut groups = catalog.groups().filter(|group| group[0].resource.group.is_empty() == is_core);
+    if media.form == Form::AggregatedDiscovery {
+        return aggregated(media, groups.map(aggregated_group).collect());
+    }
+    let answer = |kind: &str, message: &dyn Struct| response::message(200, media, &named(kind), message);
+    match *segments {
+        ["api"] => {
+            let host = head.uri.authority().map_or(header_text(&head.headers, header::HOST), |host| host.as_str());
+            let address = ServerAddressByClientCIDR { client_cidr: "0.0.0.0/0".into(), server_address: host.into() };
+            let message = APIVersions {
+                type_meta: named("APIVersions"),
+                versions: groups.flat_map(versions).map(|version| version[0].resource.version.clone()).collect(),
+                server_address_by_client_cidrs: vec![address],
+            };
+            answer("APIVersions", &message)
+        }
+        ["apis"] => {
+            answer("APIGroupList", &APIGroupList { type_meta: named("APIGroupList"), groups: groups.map(group).collect() })
+        }
+        ["apis", name] => {
+            let found = groups.find(|group| group[0].resource.group == name).ok_or_else(ApiError::no_such_path)?;
+            answer("APIGroup", &APIGroup { type_meta: named("APIGroup"), ..group(found) })
+        }
+        _ => {
+            let group_version: Str = segments[1..].join("/").into();
+            let found = groups.flat_map(versions).find(|version| version[0].type_meta.api_version == group_version);
+            let resources = found.ok_or_else(ApiError::no_such_path)?.iter().flat_map(|one| resources(one.facts)).collect();
+            answer("APIResourceList", &APIResourceList { type_meta: named("APIResourceList"), group_version, resources })
+        }
+    }
+}
+
+fn named(kind: &str) -> TypeMeta {
+    TypeMeta::new("v1", kind)
+}
+
+fn strings(words: &[&str]) -> Vec<Str> {
+    words.iter().map(|&word| word.into()).collect()
+}
+
+fn group(endpoints: &Endpoints) -> APIGroup {
+    let describe = |version: &Endpoints| GroupVersionForDiscovery {
+        group_version: version[0].type_meta.api_version.clone(),
+        version: version[0].resource.version.clone(),
+    };
+    APIGroup {
+        name: endpoints[0].resource.group.clone(),
+        versions: versions(endpoints).map(describe).collect(),
+        preferred_version: describe(endpoints),
+        ..APIGroup::default()
+    }
+}
+
+/// A resource, and then its subresources.
+fn resources(facts: &'static BuiltIn) -> impl Iterator<Item = APIResource> {
+    let resource = &facts.resource;
+    let own = APIResource {
+        name: resource.plural.clone(),
+        singular_name: facts.singular.into(),
+        namespaced: resource.namespaced,
+        kind: resource.kind.clone(),
+        verbs: strings(facts.verbs),
+        short_names: strings(facts.short_names),
+        categories: strings(facts.categories),
+        ..APIResource::default()
+    };
+    std::iter::once(own).chain(facts.subresources.iter().map(|part| APIResource {
+        name: format_str!("{}/{}", resource.plural, part.name),
+        namespaced: resource.namespaced,
+        group: part.group.into(),
+        version: part.version.into(),
+        kind: part.kind.into(),
+        verbs: strings(part.verbs),
+        ..APIResource::default()
+    }))
+}
+
+fn aggregated(media: Media, items: Vec<APIGroupDiscovery>) -> ApiResult<Response> {
+    let list = APIGroupDiscoveryList { type_meta: APIGroupDiscoveryList::own_type_meta(), items, ..Default::default() };
+    let mut response = response::message(200, media, &list.type_meta, &list)?;
+    // Clients tell from this that they need not ask for each group.
+    let media_type = format!("{};g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList", media.encoding.media_type());
+    response.headers_mut().insert(header::CONTENT_TYPE, media_type.parse().map_err(ApiError::internal)?);
+    response.headers_mut().insert(header::VARY, HeaderValue::from_static("Accept"));
+    Ok(response)
+}
+
+fn aggregated_group(endpoints: &Endpoints) -> APIGroupDiscovery {
+    let describe = |version: &Endpoints| APIVersionDiscovery {
+        version: version[0].resource.version.clone(),
+        resources: version.iter().map(|endpoint| aggregated_resource(endpoint.facts)).collect(),
+        freshness: "Current".into(),
+    };
+    let metadata = ObjectMeta::named("", &endpoints[0].resource.group);
+    APIGroupDiscovery { metadata, versions: versions(endpoints).map(describe).collect(), ..Default::default() }
+}
+
+fn aggregated_resource(facts: &BuiltIn) -> APIResourceDiscovery {
+    let kind = |group: &str, version: &str, kind: &str| {
+        Some(Box::new(GroupVersionKind { group: group.into(), version: version.into(), kind: kind.into() }))
+    };
+    let describe = |part: &Subresource| APISubresourceDiscovery {
+        subresource: part.name.into(),
+        response_kind: kind(part.group, part.version, part.kind),
+        verbs: strings(part.verbs),
+        ..Default::default()
+    };
+    APIResourceDiscovery {
+        resource: facts.resource.plural.clone(),
+        response_kind: kind("", "", &facts.resource.kind),
+        scope: if facts.resource.namespaced { "Namespaced" } else { "Cluster" }.into(),
+        singular_resource: facts.singular.into(),
+        verbs: strings(facts.verbs),
+        short_names: strings(facts.short_names),
+        categories: strings(facts.categories),
+        subresources: facts.subresources.iter().map(describe).collect(),
+    }
+}

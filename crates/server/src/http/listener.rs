@@ -1,0 +1,84 @@
+//! Accepts connections, and speaks HTTP/1.1 or HTTP/2 on each.
+
+use std::{convert::Infallible, io, sync::Arc, time::Duration};
+
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto::Builder;
+use keelson_api::ApiError;
+use keelson_auth::{Authority, ClientCertificates, KeyError};
+use rustix::net::sockopt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::TlsAcceptor;
+
+use super::{Front, Peer, response};
+use crate::Server;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long an HTTP/1.1 connection may be idle, or take to send a request's head.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(90);
+/// A client that takes nothing of what is waiting for it for this long is dropped.
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+const KEEPALIVE_AFTER: Duration = Duration::from_secs(180);
+const MAX_STREAMS: u32 = 1000;
+const MAX_HEAD_BYTES: u32 = 256 * 1024;
+
+#[derive(Clone)]
+pub struct Tls {
+    acceptor: TlsAcceptor,
+    clients: Arc<ClientCertificates>,
+}
+
+impl Tls {
+    /// Serves under `names`, to clients of the same authority.
+    pub fn new(authority: &Authority, names: Vec<String>) -> Result<Self, KeyError> {
+        let clients = ClientCertificates::signed_by(authority)?;
+        let mut config = clients.clone().server_config(&authority.issue_server(names)?)?;
+        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        Ok(Self { acceptor: Arc::new(config).into(), clients })
+    }
+}
+
+impl Server {
+    /// Serves for ever.
+    pub async fn serve(self, listener: TcpListener, tls: Tls) {
+        let front = Arc::new(Front { server: self, metrics: Default::default(), openapi: Default::default() });
+        loop {
+            match listener.accept().await {
+                Ok((socket, from)) => {
+                    let connection = converse(front.clone(), tls.clone(), socket);
+                    tokio::spawn(async move { connection.await.inspect_err(|error| tracing::debug!("{from}: {error}")) });
+                }
+                Err(error) => {
+                    // Usually there are too many open files, which only time can mend.
+                    tracing::warn!("cannot accept a connection: {error}");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    }
+}
+
+async fn converse(front: Arc<Front>, tls: Tls, socket: TcpStream) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    sockopt::set_socket_keepalive(&socket, true)?;
+    sockopt::set_tcp_keepidle(&socket, KEEPALIVE_AFTER)?;
+    sockopt::set_tcp_user_timeout(&socket, STALL_TIMEOUT.as_millis() as u32)?;
+    let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.acceptor.accept(socket)).await??;
+    let session = stream.get_ref().1;
+    let peer = Arc::new(match session.peer_certificates() {
+        Some(chain) => tls.clients.identify(chain).map_or(Peer::Untrusted, Peer::Certified),
+        None => Peer::Anonymous,
+    });
+
+    let builder = Builder::new(TokioExecutor::new());
+    let mut builder = if session.alpn_protocol() == Some(b"h2") { builder.http2_only() } else { builder.http1_only() };
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES as usize);
+    builder.http2().max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEAD_BYTES);
+    // On a task of its own, a request finishes its writes even if its client leaves, and a panic ends only it.
+    let service = service_fn(move |request| {
+        let task = tokio::spawn(front.clone().handle(peer.clone(), request));
+        async move { Ok::<_, Infallible>(task.await.unwrap_or_else(|panic| response::refusal(&ApiError::internal(panic)))) }
+    });
+    builder.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
+}

@@ -1,0 +1,99 @@
+//! Serves the OpenAPI documents. Each is made on first use, and kept compressed.
+
+use std::collections::HashMap;
+use std::io::{self, Read, Write};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use http::{HeaderValue, header, request::Parts};
+use keelson_api::{ApiError, ApiResult, BuiltIn};
+use serde_json::{Map, json};
+use tokio::sync::Mutex;
+
+use super::media::{accepts_gzip, header_text};
+use super::query::Query;
+use super::response::{self, Response};
+use crate::catalog::{Catalog, Endpoint, versions};
+
+const JSON: &str = "application/json";
+const V2_PROTOBUF: &str = "application/com.github.proto-openapi.spec.v2.v1.0+protobuf";
+
+type Describe = fn(&[&'static BuiltIn]) -> Vec<u8>;
+
+#[derive(Clone)]
+struct Document {
+    gzipped: Bytes,
+    hash: String,
+}
+
+#[derive(Default)]
+pub(super) struct Documents(Mutex<HashMap<String, Document>>);
+
+impl Documents {
+    pub(super) async fn respond(&self, catalog: &Catalog, head: &Parts, path: &[&str], query: &Query<'_>) -> ApiResult<Response> {
+        let all = catalog.endpoints();
+        let (media_type, document) = match *path {
+            ["v2"] if header_text(&head.headers, header::ACCEPT).contains("protobuf") => {
+                (V2_PROTOBUF, self.get("v2.pb", keelson_openapi::v2_protobuf, all).await?)
+            }
+            ["v2"] => (JSON, self.get("v2", keelson_openapi::v2_json, all).await?),
+            ["v3"] => return self.v3_index(catalog).await,
+            ["v3", ref rest @ ..] => {
+                let prefix = format!("/{}", rest.join("/"));
+                let version = versions(all).find(|version| version[0].resource.path_prefix() == prefix);
+                (JSON, self.get(&prefix, keelson_openapi::v3_document, version.ok_or_else(ApiError::no_such_path)?).await?)
+            }
+            _ => return Err(ApiError::no_such_path()),
+        };
+
+        let tag = format!("\"{}\"", document.hash);
+        let mut response = if header_text(&head.headers, header::IF_NONE_MATCH) == tag {
+            response::whole(304, media_type, "")
+        } else if accepts_gzip(&head.headers) {
+            let mut response = response::whole(200, media_type, document.gzipped);
+            response::mark_gzipped(&mut response);
+            response
+        } else {
+            let mut plain = Vec::new();
+            GzDecoder::new(&*document.gzipped).read_to_end(&mut plain).map_err(ApiError::internal)?;
+            response::whole(200, media_type, plain)
+        };
+        response.headers_mut().insert(header::ETAG, tag.parse().map_err(ApiError::internal)?);
+        response.headers_mut().append(header::VARY, HeaderValue::from_static("Accept"));
+        if query.text("hash") == document.hash {
+            let for_ever = HeaderValue::from_static("public, immutable, max-age=31536000");
+            response.headers_mut().insert(header::CACHE_CONTROL, for_ever);
+        }
+        Ok(response)
+    }
+
+    /// A link carries its document's hash once that is known, so that the index itself makes no document.
+    async fn v3_index(&self, catalog: &Catalog) -> ApiResult<Response> {
+        let (made, mut paths) = (self.0.lock().await, Map::new());
+        for prefix in versions(catalog.endpoints()).map(|version| version[0].resource.path_prefix()) {
+            let hash = made.get(&prefix).map(|document| format!("?hash={}", document.hash)).unwrap_or_default();
+            paths.insert(prefix[1..].to_owned(), json!({"serverRelativeURL": format!("/openapi/v3{prefix}{hash}")}));
+        }
+        Ok(response::whole(200, JSON, json!({"paths": paths}).to_string()))
+    }
+
+    async fn get(&self, name: &str, describe: Describe, endpoints: &[Arc<Endpoint>]) -> ApiResult<Document> {
+        let mut made = self.0.lock().await;
+        if let Some(document) = made.get(name) {
+            return Ok(document.clone());
+        }
+        let resources: Vec<_> = endpoints.iter().map(|endpoint| endpoint.facts).collect();
+        let document = tokio::task::spawn_blocking(move || pack(&describe(&resources))).await;
+        let document = document.map_err(ApiError::internal)?.map_err(ApiError::internal)?;
+        made.insert(name.to_owned(), document.clone());
+        Ok(document)
+    }
+}
+
+fn pack(plain: &[u8]) -> io::Result<Document> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::new(2));
+    encoder.write_all(plain)?;
+    let hash = ring::digest::digest(&ring::digest::SHA256, plain).as_ref().iter().map(|byte| format!("{byte:02X}")).collect();
+    Ok(Document { gzipped: encoder.finish()?.into_boxed_slice().into(), hash })
+}

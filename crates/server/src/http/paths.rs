@@ -1,0 +1,80 @@
+//! Requests for anything but a resource: health, version, metrics, discovery and OpenAPI.
+
+use http::{Method, request::Parts};
+use keelson_api::user::User;
+use keelson_api::{ApiError, ApiResult, KUBERNETES_VERSION};
+use serde_json::json;
+
+use super::query::Query;
+use super::response::{self, Response};
+use super::{Front, discovery};
+use crate::catalog::versions;
+
+/// Kubernetes' names for the checks. Connections are accepted only once the built-in objects exist.
+const CHECKS: [&str; 2] = ["ping", "etcd"];
+
+impl Front {
+    pub(super) async fn serve_path(&self, user: &User, head: &Parts, segments: &[&str], query: &Query<'_>) -> ApiResult<Response> {
+        let pipeline = &self.server.pipeline;
+        let reads = matches!(head.method, Method::GET | Method::HEAD);
+        let verb = if reads { "get".to_owned() } else { head.method.as_str().to_lowercase() };
+        pipeline.authorize_path(user, &verb, head.uri.path())?;
+        match *segments {
+            ["api" | "apis", _, _, _, ..] => Err(ApiError::no_such_path()),
+            _ if !reads => Err(ApiError::method_not_allowed("this path can only be read")),
+            [] => Ok(self.index()),
+            ["version"] => Ok(version()),
+            [name @ ("healthz" | "livez" | "readyz")] => Ok(self.health(name, &CHECKS, query).await),
+            [name @ ("healthz" | "livez" | "readyz"), check] if CHECKS.contains(&check) => {
+                Ok(self.health(name, &[check], query).await)
+            }
+            ["metrics"] => self.metrics.respond(pipeline),
+            ["openapi", ref rest @ ..] => self.openapi.respond(&pipeline.catalog, head, rest, query).await,
+            ["api" | "apis", ..] => discovery::respond(&pipeline.catalog, head, segments),
+            _ => Err(ApiError::no_such_path()),
+        }
+    }
+
+    fn index(&self) -> Response {
+        let fixed = ["/api", "/apis", "/healthz", "/livez", "/metrics", "/openapi/v2", "/openapi/v3", "/readyz", "/version"];
+        let groups = versions(self.server.pipeline.catalog.endpoints()).map(|version| version[0].resource.path_prefix());
+        let mut paths: Vec<String> = fixed.map(String::from).into_iter().chain(groups).collect();
+        paths.sort();
+        response::whole(200, "application/json", format!("{:#}\n", json!({"paths": paths})))
+    }
+
+    async fn health(&self, name: &str, checks: &[&str], query: &Query<'_>) -> Response {
+        let (mut report, mut healthy) = (String::new(), true);
+        for &check in checks {
+            report += &if query.all("exclude").any(|excluded| excluded == check) {
+                format!("[+]{check} excluded: ok\n")
+            } else if check == "etcd" && self.server.pipeline.parts.store.barrier().await.is_err() {
+                healthy = false;
+                format!("[-]{check} failed: the store does not answer\n")
+            } else {
+                format!("[+]{check} ok\n")
+            };
+        }
+        match (healthy, query.flag("verbose")) {
+            (true, None) => response::text(200, "ok"),
+            (true, _) => response::text(200, format!("{report}{name} check passed\n")),
+            (false, _) => response::text(500, format!("{report}{name} check failed\n")),
+        }
+    }
+}
+
+fn version() -> Response {
+    let mut numbers = KUBERNETES_VERSION.split('.');
+    let (major, minor) = (numbers.next(), numbers.next());
+    let architecture = match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    };
+    let info = json!({
+        "major": major, "minor": minor, "emulationMajor": major, "emulationMinor": minor,
+        "gitVersion": format!("v{KUBERNETES_VERSION}+keelson"), "gitCommit": "", "gitTreeState": "", "buildDate": "",
+        "goVersion": "", "compiler": "rustc", "platform": format!("linux/{architecture}"),
+    });
+    response::whole(200, "application/json", format!("{info:#}\n"))
+}

@@ -1,0 +1,42 @@
+//! The API server. One pipeline serves every kind, to callers over HTTPS and in this process alike.
+
+mod bootstrap;
+mod catalog;
+mod codec;
+mod http;
+mod local;
+mod pipeline;
+mod schema;
+
+use std::sync::Arc;
+
+use keelson_api::user::User;
+use keelson_client::Client;
+
+pub use self::bootstrap::Bootstrap;
+pub use self::codec::StoredProtobuf;
+pub use self::http::{NodeAccess, Tls};
+pub use self::pipeline::Parts;
+use self::pipeline::Pipeline;
+
+#[derive(Clone)]
+pub struct Server {
+    pipeline: Arc<Pipeline>,
+    nodes: Arc<http::Nodes>,
+}
+
+impl Server {
+    pub fn new(parts: Parts) -> Self {
+        Self { pipeline: Arc::new(Pipeline::new(parts)), nodes: Arc::default() }
+    }
+
+    /// A client in this process. It shares objects with the store, and passes every check that any caller does.
+    pub fn client(&self, user: User, field_manager: &str) -> Client {
+        Client::new(Arc::new(local::Local::new(self.pipeline.clone(), user, field_manager)))
+    }
+
+    /// Lets the server reach into the pods of a node.
+    pub fn attach_node(&self, name: &str, access: Arc<dyn NodeAccess>) {
+        self.nodes.write().insert(name.into(), access);
+    }
+}

@@ -1,0 +1,218 @@
+//! One authorized request, and the checks that several verbs share.
+
+use std::sync::Arc;
+
+use keelson_admission::{Operation, Request};
+use keelson_api::authentication::v1::TokenRequest;
+use keelson_api::autoscaling::v1::Scale;
+use keelson_api::core::v1::Binding;
+use keelson_api::json::Remarks;
+use keelson_api::meta::v1::{StatusCause, TypeMeta};
+use keelson_api::policy::v1::Eviction;
+use keelson_api::user::User;
+use keelson_api::{ApiError, ApiResult, Kind, Object, ObjectKey, Resource, Shared, Str, Time};
+use keelson_kinds::{Context, Rules};
+use parking_lot::Mutex;
+
+use super::Pipeline;
+use crate::catalog::Endpoint;
+
+const MAX_WARNINGS: usize = 100;
+
+/// What a request's path names. Parts that it lacks are empty.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Address<'a> {
+    pub group: &'a str,
+    pub version: &'a str,
+    pub plural: &'a str,
+    pub namespace: &'a str,
+    pub name: &'a str,
+    pub subresource: &'a str,
+}
+
+impl<'a> Address<'a> {
+    pub(crate) fn of(resource: &'a Resource, namespace: &'a str) -> Self {
+        let Resource { group, version, plural, .. } = resource;
+        Self { group, version, plural, namespace, ..Self::default() }
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum FieldValidation {
+    Ignore,
+    #[default]
+    Warn,
+    Strict,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct WriteOptions {
+    pub dry_run: bool,
+    pub manager: Str,
+    pub validation: FieldValidation,
+}
+
+pub(crate) struct Call {
+    pub user: Arc<User>,
+    pub endpoint: Arc<Endpoint>,
+    pub key: ObjectKey,
+    pub subresource: Str,
+    pub options: WriteOptions,
+    warnings: Mutex<Vec<String>>,
+}
+
+/// A refusal of the request's options, such as `ListOptions`, rather than of an object.
+pub(crate) fn invalid_options(kind: &str, field: &str, reason: &str, message: &str) -> ApiError {
+    let cause = StatusCause { reason: reason.into(), message: message.into(), field: field.into() };
+    ApiError::invalid("meta.k8s.io", kind, "", vec![cause])
+}
+
+impl Call {
+    pub(super) fn new(user: Arc<User>, endpoint: Arc<Endpoint>, key: ObjectKey, subresource: &str) -> Self {
+        let (subresource, options) = (subresource.into(), WriteOptions::default());
+        Self { user, endpoint, key, subresource, options, warnings: Mutex::default() }
+    }
+
+    /// The same caller's request for a whole object of the same resource, as a step of this one.
+    pub(super) fn step(&self, key: ObjectKey) -> Self {
+        Self { options: self.options.clone(), ..Self::new(self.user.clone(), self.endpoint.clone(), key, "") }
+    }
+
+    /// An empty object of the kind that the request's body holds, with its type set.
+    pub(crate) fn new_body(&self) -> Box<dyn Object> {
+        fn empty<T: Kind + Object>() -> (Box<dyn Object>, TypeMeta) {
+            (Box::new(T::default()), T::own_type_meta())
+        }
+
+        let (mut body, type_meta) = match self.subresource.as_str() {
+            "scale" => empty::<Scale>(),
+            "binding" => empty::<Binding>(),
+            "eviction" => empty::<Eviction>(),
+            "token" => empty::<TokenRequest>(),
+            _ => (self.endpoint.new_object(), self.endpoint.type_meta.clone()),
+        };
+        *body.type_meta_mut() = type_meta;
+        body
+    }
+
+    /// The object as the subresource shows it.
+    pub(super) fn present(&self, object: Shared) -> ApiResult<Shared> {
+        if self.subresource == "scale" { Ok(Arc::new(super::scale::of(self, &*object)?)) } else { Ok(object) }
+    }
+
+    pub(crate) fn warn(&self, warnings: impl IntoIterator<Item = String>) {
+        let mut held = self.warnings.lock();
+        for warning in warnings {
+            if held.len() < MAX_WARNINGS && !held.contains(&warning) {
+                held.push(warning);
+            }
+        }
+    }
+
+    pub(crate) fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.warnings.lock())
+    }
+
+    /// Deals with unknown and repeated fields as the caller asked. The error is the text of a refusal.
+    pub(crate) fn heed(&self, remarks: Remarks) -> Result<(), String> {
+        match self.options.validation {
+            FieldValidation::Strict if !remarks.is_empty() => {
+                return Err(format!("strict decoding error: {}", remarks.join(", ")));
+            }
+            FieldValidation::Warn => self.warn(remarks),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Gives a body the request's namespace, and refuses one that names another place than the path does.
+    pub(super) fn place(&self, body: &mut dyn Object) -> ApiResult<()> {
+        let (meta, ObjectKey { namespace, name }) = (body.meta_mut(), &self.key);
+        if !name.is_empty() && meta.name != name {
+            let message = format!("the name of the object ({}) does not match the name on the URL ({name})", meta.name);
+            return Err(ApiError::bad_request(message));
+        }
+        if !namespace.is_empty() && !meta.namespace.is_empty() && meta.namespace != namespace {
+            let message = "the namespace of the provided object does not match the namespace sent on the request";
+            return Err(ApiError::bad_request(message));
+        }
+        meta.namespace = namespace.clone();
+        meta.self_link.clear();
+        Ok(())
+    }
+
+    pub(super) fn not_found(&self) -> ApiError {
+        ApiError::not_found(self.endpoint.resource, &self.key.name)
+    }
+
+    pub(super) fn conflict(&self, why: impl std::fmt::Display) -> ApiError {
+        ApiError::conflict(self.endpoint.resource, &self.key.name, why)
+    }
+
+    /// Refuses a write that was meant for another object of this name, or for an earlier state of it.
+    pub(super) fn require(&self, held: &dyn Object, uid: Option<&Str>, version: Option<&Str>) -> ApiResult<()> {
+        let meta = held.meta();
+        if let Some(uid) = uid.filter(|&uid| meta.uid != uid) {
+            let why = format!("Precondition failed: UID in precondition: {uid}, UID in object meta: {}", meta.uid);
+            return Err(self.conflict(why));
+        }
+        if version.is_some_and(|version| meta.resource_version != version) {
+            let why = "the object has been modified; please apply your changes to the latest version and try again";
+            return Err(self.conflict(why));
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn if_set(text: &Str) -> Option<&Str> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+impl Pipeline {
+    pub(super) fn context<'a>(&'a self, call: &'a Call) -> Context<'a> {
+        let subresource = if call.subresource == "scale" { "" } else { &call.subresource };
+        Context { gates: &self.parts.gates, user: &call.user, now: Time::now(), subresource }
+    }
+
+    pub(super) fn admission_request<'a>(
+        &'a self,
+        call: &'a Call,
+        operation: Operation,
+        name: &'a str,
+        old: Option<&'a dyn Object>,
+    ) -> Request<'a> {
+        let Call { user, endpoint, key, subresource, .. } = call;
+        let (resource, namespace) = (endpoint.resource, &key.namespace);
+        Request { operation, resource, subresource, namespace, name, user, old, cluster: &self.catalog }
+    }
+
+    /// Defaults, admits and validates a body that is acted on and never stored, such as an Eviction.
+    pub(super) fn admit_transient(&self, call: &Call, body: &mut dyn Object) -> ApiResult<()> {
+        let type_meta = call.new_body().type_meta().clone();
+        let rules = keelson_kinds::rules_for_body(&type_meta.kind).unwrap_or(call.endpoint.rules);
+        let request = self.admission_request(call, Operation::Create, &call.key.name, None);
+        rules.set_defaults(body);
+        self.parts.admission.mutate(&request, body)?;
+        *body.type_meta_mut() = type_meta;
+        validate(call, rules, body, None, &Context { subresource: "", ..self.context(call) })?;
+        self.parts.admission.validate(&request, body)
+    }
+}
+
+/// The object's type must be set.
+pub(super) fn validate(
+    call: &Call,
+    rules: &dyn Rules,
+    object: &dyn Object,
+    old: Option<&dyn Object>,
+    context: &Context<'_>,
+) -> ApiResult<()> {
+    let faults = rules.validate(object, old, context);
+    if !faults.is_empty() {
+        let TypeMeta { api_version, kind } = object.type_meta();
+        let group = api_version.split_once('/').map_or("", |(group, _)| group);
+        return Err(ApiError::invalid(group, kind, &object.meta().name, faults));
+    }
+    call.warn(rules.warnings(object, old, context));
+    Ok(())
+}

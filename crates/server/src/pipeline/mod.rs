@@ -1,0 +1,152 @@
+//! The verbs, written once for every kind: authorize, default, admit, validate, store.
+
+mod allocation;
+mod call;
+mod components;
+mod create;
+mod delete;
+mod edit;
+mod list;
+mod ownership;
+mod pods;
+mod reviews;
+mod scale;
+mod tokens;
+mod update;
+mod watch;
+
+use std::sync::Arc;
+
+use ipnet::Ipv4Net;
+use keelson_admission::{Chain, Cluster};
+use keelson_api::gates::FeatureGates;
+use keelson_api::user::User;
+use keelson_api::{ApiError, ApiResult, Object, ObjectKey, Resource, Served, Shared};
+use keelson_auth::{Access, Authorizer, Subject, TokenSigner};
+use keelson_store::{Change, Mutation, Revision, Store, StoreError, Write};
+
+pub(crate) use self::call::{Address, Call, FieldValidation, WriteOptions, invalid_options};
+pub(crate) use self::delete::Deletion;
+pub(crate) use self::edit::Edit;
+pub(crate) use self::list::{ListQuery, Listed};
+pub(crate) use self::watch::{Event, EventType, Watcher};
+use crate::catalog::Catalog;
+
+/// What a server is made of.
+pub struct Parts {
+    pub store: Store,
+    pub authorizer: Box<dyn Authorizer>,
+    pub admission: Chain,
+    pub gates: FeatureGates,
+    pub tokens: TokenSigner,
+    pub service_range: Ipv4Net,
+}
+
+pub(crate) struct Pipeline {
+    pub parts: Parts,
+    pub catalog: Catalog,
+}
+
+impl Pipeline {
+    pub(crate) fn new(parts: Parts) -> Self {
+        Self { catalog: Catalog::new(&parts.store), parts }
+    }
+
+    /// The only way to get a [`Call`], which every verb needs: so none runs unauthorized.
+    pub(crate) fn begin(&self, user: &Arc<User>, verb: &str, address: Address<'_>) -> ApiResult<Call> {
+        let Address { group, version, plural, namespace, name, subresource } = address;
+        let subject = Subject::Resource { group, resource: plural, subresource, namespace, name };
+        let access = Access { user, verb, subject };
+        if !self.parts.authorizer.allows(&access) {
+            let (group, plural) = (group.into(), plural.into());
+            let resource = Resource { group, plural, ..Resource::default() };
+            return Err(ApiError::forbidden(&resource, name, access));
+        }
+        let endpoint = self.catalog.find(group, version, plural).ok_or_else(ApiError::no_such_path)?;
+        let verbs = endpoint.verbs(subresource).ok_or_else(ApiError::no_such_path)?;
+        let lacks_namespace = endpoint.resource.namespaced && namespace.is_empty();
+        let spans_namespaces = matches!(verb, "list" | "watch");
+        if (!endpoint.resource.namespaced && !namespace.is_empty()) || (lacks_namespace && !name.is_empty() && !spans_namespaces) {
+            return Err(ApiError::no_such_path());
+        }
+        let misaddressed = match verb {
+            "create" => name.is_empty() != subresource.is_empty(),
+            "update" | "patch" => name.is_empty(),
+            _ => false,
+        };
+        if !verbs.contains(&verb) || misaddressed || (lacks_namespace && !spans_namespaces) {
+            return Err(ApiError::method_not_allowed("the server does not allow this method on the requested resource"));
+        }
+        Ok(Call::new(user.clone(), endpoint.clone(), ObjectKey::new(namespace, name), subresource))
+    }
+
+    pub(crate) fn authorize_path(&self, user: &User, verb: &str, path: &str) -> ApiResult<()> {
+        let access = Access { user, verb, subject: Subject::Path(path) };
+        if self.parts.authorizer.allows(&access) {
+            return Ok(());
+        }
+        Err(ApiError::new(403, "Forbidden", format_args!("forbidden: {access}")))
+    }
+
+    pub(crate) async fn get(&self, call: &Call) -> ApiResult<Shared> {
+        call.present(self.existing(call).await?)
+    }
+
+    /// The latest state of the object that the call names, in the call's version.
+    pub(crate) async fn current(&self, call: &Call) -> ApiResult<Option<Shared>> {
+        self.parts.store.barrier().await.map_err(store_failure)?;
+        Ok(call.endpoint.collection.get(&call.key).map(|stored| call.endpoint.served(&stored)))
+    }
+
+    pub(crate) async fn existing(&self, call: &Call) -> ApiResult<Shared> {
+        self.current(call).await?.ok_or_else(|| call.not_found())
+    }
+
+    /// Another object that a verb depends on.
+    fn related<T: Served>(&self, key: &ObjectKey) -> ApiResult<Arc<T>> {
+        let found = self.catalog.get(T::resource(), key).and_then(|object| object.downcast_arc());
+        found.ok_or_else(|| ApiError::not_found(T::resource(), &key.name))
+    }
+
+    /// Stores `object` in place of the revision `expected`. Gives nothing if another write came first.
+    async fn put(
+        &self,
+        call: &Call,
+        object: Box<dyn Object>,
+        expected: Option<Revision>,
+        mutation: fn(Box<dyn Object>) -> Mutation,
+    ) -> ApiResult<Option<Shared>> {
+        let (endpoint, key) = (&call.endpoint, object.meta().key());
+        let stored = endpoint.stored(object);
+        if call.options.dry_run {
+            let unchallenged = endpoint.collection.get(&key).map(|held| held.meta().revision()) == expected;
+            return Ok(unchallenged.then(|| endpoint.served(&stored.into())));
+        }
+        let (collection, author) = (endpoint.collection.clone(), call.user.username.clone());
+        let change = self.swap(Write { collection, key, expected, mutation: mutation(stored), author }).await?;
+        Ok(change.and_then(|change| change.new.as_ref().map(|stored| endpoint.served(stored))))
+    }
+
+    /// Gives nothing if another write came first.
+    async fn swap(&self, write: Write) -> ApiResult<Option<Arc<Change>>> {
+        match self.parts.store.write(write).await {
+            Ok(change) => Ok(Some(change)),
+            Err(StoreError::Conflict) => Ok(None),
+            Err(error) => Err(store_failure(error)),
+        }
+    }
+}
+
+pub(crate) fn store_failure(error: StoreError) -> ApiError {
+    match error {
+        StoreError::Compacted { .. } => ApiError::expired(error),
+        StoreError::TooLarge { .. } => ApiError::too_large(error),
+        StoreError::FutureRevision { .. } => ApiError::new(504, "Timeout", format_args!("Timeout: {error}"))
+            .with_cause("ResourceVersionTooLarge", "", "Too large resource version")
+            .retry_after(1),
+        _ => {
+            tracing::error!("{error}");
+            ApiError::internal(error)
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! The actions on a pod: binding and eviction.
+
+use keelson_admission::Cluster;
+use keelson_api::core::v1::{Binding, Pod, PodCondition};
+use keelson_api::policy::v1::{Eviction, PodDisruptionBudget};
+use keelson_api::{ApiError, ApiResult, Selector, Served, Time};
+use keelson_store::Mutation;
+
+use super::call::if_set;
+use super::{Call, Pipeline};
+
+impl Pipeline {
+    /// Changes a pod in a way that no update could. The pod's own validation does not apply.
+    async fn amend_pod(&self, call: &Call, amend: &(dyn Fn(&mut Pod) -> ApiResult<()> + Sync)) -> ApiResult<()> {
+        loop {
+            let old = self.existing(call).await?;
+            let mut pod = old.downcast_ref::<Pod>().ok_or_else(ApiError::no_such_path)?.clone();
+            amend(&mut pod)?;
+            if old.equals(&pod) || self.put(call, Box::new(pod), Some(old.meta().revision()), Mutation::Put).await?.is_some() {
+                return Ok(());
+            }
+        }
+    }
+
+    pub(super) async fn bind(&self, call: &Call, binding: &Binding) -> ApiResult<()> {
+        // The `bindings` resource names the pod only in the body.
+        let mut call = call.step(binding.metadata.key());
+        call.endpoint = self.catalog.of(Pod::resource()).ok_or_else(ApiError::no_such_path)?.clone();
+        let assign = |pod: &mut Pod| {
+            call.require(pod, if_set(&binding.metadata.uid), if_set(&binding.metadata.resource_version))?;
+            let (name, node) = (&call.key.name, &pod.spec.node_name);
+            if pod.metadata.is_deleting() {
+                return Err(call.conflict(format_args!("pod {name} is being deleted")));
+            } else if !node.is_empty() {
+                return Err(call.conflict(format_args!("pod {name} is already assigned to node {node:?}")));
+            } else if !pod.spec.scheduling_gates.is_empty() {
+                return Err(call.conflict(format_args!("pod {name} still has scheduling gates")));
+            }
+            pod.spec.node_name = binding.target.name.clone();
+            pod.metadata.annotations.extend(binding.metadata.annotations.clone());
+            set_true(pod, "PodScheduled", "", "");
+            Ok(())
+        };
+        self.amend_pod(&call, &assign).await
+    }
+
+    pub(super) async fn evict(&self, call: &Call, eviction: &Eviction) -> ApiResult<()> {
+        let mut options = eviction.delete_options.as_deref().cloned().unwrap_or_default();
+        let mut call = call.step(call.key.clone());
+        call.options.dry_run |= !options.dry_run.is_empty();
+        let wanted = options.preconditions.take().unwrap_or_default();
+        let announce = |pod: &mut Pod| {
+            call.require(pod, wanted.uid.as_ref(), wanted.resource_version.as_ref())?;
+            self.refuse_if_budgeted(pod)?;
+            set_true(pod, "DisruptionTarget", "EvictionByEvictionAPI", "Eviction API: evicting");
+            Ok(())
+        };
+        self.amend_pod(&call, &announce).await?;
+        options.preconditions.get_or_insert_default().uid = wanted.uid;
+        self.delete(&call, &options).await.map(drop)
+    }
+
+    /// Nothing counts the disruptions that a budget allows yet, so none is known to be safe.
+    fn refuse_if_budgeted(&self, pod: &Pod) -> ApiResult<()> {
+        let guards = |budget: &&PodDisruptionBudget| {
+            let selector = budget.spec.selector.as_deref().and_then(|selector| Selector::from_api(selector).ok());
+            budget.metadata.namespace == pod.metadata.namespace
+                && selector.is_some_and(|selector| selector.matches(&pod.metadata.labels))
+        };
+        let budgets = self.catalog.all(PodDisruptionBudget::resource());
+        match budgets.iter().filter_map(|budget| budget.downcast_ref()).find(guards) {
+            Some(budget) if pod.is_active() && pod.status.phase != "Pending" => {
+                let why = format!("Keelson does not yet keep count of the disruption budget {}", budget.metadata.name);
+                let message = format!("Cannot evict pod as it may violate the pod's disruption budget: {why}");
+                Err(ApiError::new(429, "TooManyRequests", message).with_cause("DisruptionBudget", "", why))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn set_true(pod: &mut Pod, name: &str, reason: &str, message: &str) {
+    let since = pod.condition(name).filter(|held| held.status == "True").map(|held| held.last_transition_time);
+    pod.status.conditions.retain(|condition| condition.type_ != name);
+    pod.status.conditions.reserve_exact(1);
+    pod.status.conditions.push(PodCondition {
+        type_: name.into(),
+        status: "True".into(),
+        reason: reason.into(),
+        message: message.into(),
+        last_transition_time: since.unwrap_or_else(Time::now),
+        ..PodCondition::default()
+    });
+}
