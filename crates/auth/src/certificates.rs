@@ -34,12 +34,12 @@ impl ClientCertificates {
         let root = CertificateDer::from_pem_slice(authority.certificate_pem().as_bytes()).map_err(KeyError::of)?;
         roots.add(root).map_err(KeyError::of)?;
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build();
-Ok(Arc::new(Self(verifier.map_err(KeyError::of)?)))
+        Ok(Arc::new(Self(verifier.map_err(KeyError::of)?)))
     }
 
     pub fn server_config(self: Arc<Self>, serving: &Credentials) -> Result<ServerConfig, KeyError> {
         let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-let builder = builder.map_err(KeyError::of)?.with_client_cert_verifier(self);
+        let builder = builder.map_err(KeyError::of)?.with_client_cert_verifier(self);
         builder.with_single_cert(vec![serving.certificate_der()?], serving.key_der()?).map_err(KeyError::of)
     }
 

@@ -88,6 +88,8 @@ fn certificate_names(settings: &Settings, bound: SocketAddr, advertised: Option<
     let service = settings.service_cluster_ip_range.hosts().next().map(IpAddr::from);
     let own = [Some(bound.ip()).filter(|ip| !ip.is_unspecified()), advertised.map(|address| address.ip()), service];
     let mut names = Vec::from(fixed.map(String::from));
-    names.extend(own.iter().flatten().map(IpAddr::to_string).chain(settings.node_name()).chain(settings.tls_san.clone()));
+    names.extend(
+        own.iter().flatten().map(IpAddr::to_string).chain(settings.node_name()).chain(settings.tls_san.clone()),
+    );
     names
 }

@@ -33,7 +33,9 @@ fn load_or_make<T>(
         }
         anyhow::Ok(parse(&fs::read_to_string(&path)?)?)
     };
-    load().with_context(|| format!("cannot use the key in {} (restore it, or remove it to get a new one)", path.display()))
+    load().with_context(|| {
+        format!("cannot use the key in {} (restore it, or remove it to get a new one)", path.display())
+    })
 }
 
 pub fn write_kubeconfig(path: &Path, authority: &Authority, server: SocketAddr) -> anyhow::Result<()> {
@@ -52,5 +54,6 @@ pub fn write_kubeconfig(path: &Path, authority: &Authority, server: SocketAddr) 
             "client-key-data": BASE64.encode(admin.key),
         }}],
     });
-    write_atomically(path, yaml::from_value(&kubeconfig)?.as_bytes()).with_context(|| format!("cannot write {}", path.display()))
+    write_atomically(path, yaml::from_value(&kubeconfig)?.as_bytes())
+        .with_context(|| format!("cannot write {}", path.display()))
 }

@@ -36,7 +36,10 @@ fn read_path(path: &Path, manifests: &mut Vec<Manifest>) -> anyhow::Result<()> {
     }
     let entries = fs::read_dir(path).and_then(Iterator::collect::<Result<Vec<_>, _>>).with_context(context)?;
     let is_wanted = |entry: &fs::DirEntry| {
-        let is_manifest = entry.path().extension().is_some_and(|end| ["yaml", "yml", "json"].iter().any(|known| end.eq_ignore_ascii_case(known)));
+        let is_manifest = entry
+            .path()
+            .extension()
+            .is_some_and(|end| ["yaml", "yml", "json"].iter().any(|known| end.eq_ignore_ascii_case(known)));
         let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
         !is_hidden && (is_manifest || entry.file_type().is_ok_and(|kind| kind.is_dir()))
     };
@@ -95,7 +98,9 @@ pub async fn apply(client: Client, manifests: Vec<Manifest>) {
             let patch = Patch::Apply { configuration: manifest.configuration.clone(), force: true };
             match client.transport().patch(target, patch).await {
                 Ok(_) => {}
-                Err(error) if matches!(error.code(), 403 | 404) && round + 1 < RETRY_PAUSES_MS.len() => waiting.push(manifest),
+                Err(error) if matches!(error.code(), 403 | 404) && round + 1 < RETRY_PAUSES_MS.len() => {
+                    waiting.push(manifest)
+                }
                 Err(error) => refused.push((manifest, error)),
             }
         }

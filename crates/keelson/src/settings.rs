@@ -108,7 +108,10 @@ impl Settings {
         if self.has(Role::Node) {
             self.node_name()?;
             let address = self.node_address()?;
-            ensure!(address.is_ipv4() && !address.is_loopback(), "--node-ip must be an IPv4 address that pods can reach");
+            ensure!(
+                address.is_ipv4() && !address.is_loopback(),
+                "--node-ip must be an IPv4 address that pods can reach"
+            );
             ensure!(
                 ![pods, services].iter().any(|&range| ipnet::IpNet::from(range).contains(&address)),
                 "this node's address {address} lies in the range of pods or of Services; \

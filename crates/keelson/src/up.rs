@@ -25,7 +25,11 @@ impl Tasks {
         self.spawn_fallible(name, work.map(Ok));
     }
 
-    pub fn spawn_fallible(&mut self, name: &'static str, work: impl Future<Output = anyhow::Result<()>> + Send + 'static) {
+    pub fn spawn_fallible(
+        &mut self,
+        name: &'static str,
+        work: impl Future<Output = anyhow::Result<()>> + Send + 'static,
+    ) {
         self.0.spawn(work.map(move |outcome| outcome.err().unwrap_or_else(|| anyhow!("{name} has stopped"))));
     }
 }
@@ -58,7 +62,8 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     if settings.has(Role::Controllers) {
         let config = keelson_controllers::Config { cluster_cidr: settings.cluster_cidr.into(), root_ca_pem };
         let connect = connect.clone();
-        let as_controller = move |name: &str| connect(&format!("system:serviceaccount:kube-system:{name}"), "kube-controller-manager");
+        let as_controller =
+            move |name: &str| connect(&format!("system:serviceaccount:kube-system:{name}"), "kube-controller-manager");
         tasks.spawn("the controllers", keelson_controllers::run(config, as_controller, caches.clone()));
     }
     if settings.has(Role::Scheduler) {

@@ -75,7 +75,9 @@ async fn mark_range_ready(client: &Client) -> ApiResult<()> {
     if range.status.conditions.is_empty() {
         let (now, message) = (Time::now().to_string(), "Services get their addresses from this range");
         let ready = json!({"type": "Ready", "status": "True", "reason": "Default", "message": message, "lastTransitionTime": now});
-        client.patch::<ServiceCIDR>(&range.metadata, "status", Patch::Merge(json!({"status": {"conditions": [ready]}}))).await?;
+        client
+            .patch::<ServiceCIDR>(&range.metadata, "status", Patch::Merge(json!({"status": {"conditions": [ready]}})))
+            .await?;
     }
     Ok(())
 }

@@ -99,8 +99,9 @@ impl Catalog {
     }
 
     pub(crate) fn find(&self, group: &str, version: &str, plural: &str) -> Option<&Arc<Endpoint>> {
-        let named = |resource: &Resource| resource.plural == plural && resource.group == group && resource.version == version;
-self.0.iter().find(|endpoint| named(endpoint.resource))
+        let named =
+            |resource: &Resource| resource.plural == plural && resource.group == group && resource.version == version;
+        self.0.iter().find(|endpoint| named(endpoint.resource))
     }
 
     pub(crate) fn of(&self, resource: &Resource) -> Option<&Arc<Endpoint>> {

@@ -70,7 +70,9 @@ impl Transport for Local {
         let (call, is_apply) = (self.begin("patch", target)?, matches!(patch, Patch::Apply { .. }));
         let updated = self.pipeline.update(&call, &patch.into()).await?;
         // What is applied in process comes from a user's manifest, and the log is the only way back to them.
-        for warning in call.take_warnings().iter().filter(|_| is_apply && self.user.username != crate::bootstrap::IDENTITY) {
+        for warning in
+            call.take_warnings().iter().filter(|_| is_apply && self.user.username != crate::bootstrap::IDENTITY)
+        {
             tracing::warn!("{} {}: {warning}", target.resource.kind, call.key);
         }
         Ok(updated.object)

@@ -23,7 +23,9 @@ fn every_acknowledged_write_survives_sigkill() {
             let api = cluster.api.clone();
             let write_until_killed = || {
                 let body = json!({"metadata": {"generateName": "c-"}}).to_string();
-                while let Ok(answer) = api.request("POST", CONFIG_MAPS).body(body.clone()).send().and_then(|sent| sent.bytes()) {
+                while let Ok(answer) =
+                    api.request("POST", CONFIG_MAPS).body(body.clone()).send().and_then(|sent| sent.bytes())
+                {
                     acknowledged.lock().unwrap().push(revision(&serde_json::from_slice(&answer).unwrap()));
                 }
             };
@@ -60,7 +62,8 @@ fn a_folder_in_use_or_from_a_later_version_is_refused() {
     in_host(|| {
         let mut cluster = Cluster::start("api", &[]);
         let data = cluster.data_dir();
-        let second = || refusal(keelson().args(["up", "--roles=api", "--listen=127.0.0.1:7443", "--data-dir"]).arg(&data));
+        let second =
+            || refusal(keelson().args(["up", "--roles=api", "--listen=127.0.0.1:7443", "--data-dir"]).arg(&data));
         assert!(second().contains("another Keelson is using"));
 
         cluster.kill();

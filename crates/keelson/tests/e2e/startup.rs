@@ -12,7 +12,8 @@ use crate::harness::{CONTROL_PLANE, Cluster, keelson, refusal};
 fn a_new_cluster_has_its_built_in_objects_and_private_files() {
     in_host(|| {
         let cluster = Cluster::start("api", &["--service-cluster-ip-range=10.9.0.0/24", "--tls-san=api.example"]);
-        let names = cluster.kubectl(&["get", "namespaces", "-o=jsonpath={..metadata.name}", "--tls-server-name=api.example"]);
+        let names =
+            cluster.kubectl(&["get", "namespaces", "-o=jsonpath={..metadata.name}", "--tls-server-name=api.example"]);
         assert_eq!(names, "default kube-node-lease kube-public kube-system");
         for file in ["kubeconfig", "state.db", "keys/ca.pem", "keys/tokens.pem"] {
             assert_eq!(fs::metadata(cluster.data_dir().join(file)).unwrap().permissions().mode() & 0o777, 0o600);
@@ -20,7 +21,9 @@ fn a_new_cluster_has_its_built_in_objects_and_private_files() {
 
         let service = "/api/v1/namespaces/default/services/kubernetes";
         cluster.api.must("DELETE", service, None);
-        wait_until("the Service to come back", || cluster.api.call("GET", service, None).1["spec"]["clusterIP"] == "10.9.0.1");
+        wait_until("the Service to come back", || {
+            cluster.api.call("GET", service, None).1["spec"]["clusterIP"] == "10.9.0.1"
+        });
     });
 }
 
@@ -28,7 +31,11 @@ fn a_new_cluster_has_its_built_in_objects_and_private_files() {
 fn each_obstacle_gets_one_message_with_a_remedy() {
     in_host(|| {
         let (folder, _taken) = (TempDir::new().unwrap(), TcpListener::bind("0.0.0.0:6443").unwrap());
-        let files = [("bad.yaml", "a: 1\nb: [\n"), ("typo.yaml", "{apiVersion: v1, kind: Secret, dat: {}}"), ("listen.yaml", "listen: 7")];
+        let files = [
+            ("bad.yaml", "a: 1\nb: [\n"),
+            ("typo.yaml", "{apiVersion: v1, kind: Secret, dat: {}}"),
+            ("listen.yaml", "listen: 7"),
+        ];
         files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
         for (flag, expected) in [
             ("--log-level=info", "stop the program that has the port, or choose another with --listen"),
@@ -59,7 +66,10 @@ fn manifests_and_settings_are_read_however_they_were_saved() {
             path.to_str().unwrap().to_owned()
         };
         let pod = "{apiVersion: v1, kind: Pod, metadata: {name: early, namespace: shop}, spec: {containers: [{name: a, image: b}]}}";
-        save("objects/1.yaml", &format!("{pod}\n---\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: Not_Valid}}}}"));
+        save(
+            "objects/1.yaml",
+            &format!("{pod}\n---\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: Not_Valid}}}}"),
+        );
         save("objects/inner/2.yml", "{kind: List, items: [{apiVersion: v1, kind: Namespace, metadata: {name: shop}}]}");
         save("objects/notes.txt", "not: [a manifest");
         let objects = folder.path().join("objects");

@@ -50,13 +50,17 @@ impl<'a> Payload<'a> {
     }
 
     fn encoding(&self) -> ApiResult<Encoding> {
-        Encoding::of(self.media_type).or(self.media_type.is_empty().then_some(Encoding::Json)).ok_or_else(|| {
-            self.unsupported(&format!("application/json, application/yaml or {}", protobuf::MEDIA_TYPE))
-        })
+        Encoding::of(self.media_type)
+            .or(self.media_type.is_empty().then_some(Encoding::Json))
+            .ok_or_else(|| self.unsupported(&format!("application/json, application/yaml or {}", protobuf::MEDIA_TYPE)))
     }
 
     fn unsupported(&self, supported: &str) -> ApiError {
-        ApiError::new(415, "UnsupportedMediaType", format_args!("cannot read {:?} here; send {supported}", self.media_type))
+        ApiError::new(
+            415,
+            "UnsupportedMediaType",
+            format_args!("cannot read {:?} here; send {supported}", self.media_type),
+        )
     }
 
     /// YAML includes JSON, which is what most clients send under its name, and which reads much faster as such.
@@ -116,7 +120,11 @@ impl<'a> Payload<'a> {
                 let configuration = parse_patch(call, &self.yaml_as_json()?)?;
                 return Ok(Edit::Apply { configuration, force: query.flag("force") == Some(true) });
             }
-            _ => return Err(self.unsupported(&format!("a JSON patch, a merge patch, a strategic merge patch or {APPLY}"))),
+            _ => {
+                return Err(
+                    self.unsupported(&format!("a JSON patch, a merge patch, a strategic merge patch or {APPLY}"))
+                );
+            }
         };
         if query.flag("force").is_some() {
             let message = "Forbidden: may not be specified for non-apply patch";
@@ -127,7 +135,8 @@ impl<'a> Payload<'a> {
 }
 
 fn parse_patch(call: &Call, text: &[u8]) -> ApiResult<Value> {
-    let patch = serde_json::from_slice(text).map_err(|why| ApiError::bad_request(format_args!("invalid patch: {why}")))?;
+    let patch =
+        serde_json::from_slice(text).map_err(|why| ApiError::bad_request(format_args!("invalid patch: {why}")))?;
     // Parsing has dropped any repeated field. Unknown ones show once the patch is applied.
     if call.options.validation != FieldValidation::Ignore
         && let Ok(mut remarks) = json::read(&mut *call.new_body(), text)

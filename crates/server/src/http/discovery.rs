@@ -39,9 +39,10 @@ pub(super) fn respond(catalog: &Catalog, head: &Parts, segments: &[&str]) -> Api
             };
             answer("APIVersions", &message)
         }
-        ["apis"] => {
-            answer("APIGroupList", &APIGroupList { type_meta: named("APIGroupList"), groups: groups.map(group).collect() })
-        }
+        ["apis"] => answer(
+            "APIGroupList",
+            &APIGroupList { type_meta: named("APIGroupList"), groups: groups.map(group).collect() },
+        ),
         ["apis", name] => {
             let found = groups.find(|group| group[0].resource.group == name).ok_or_else(ApiError::no_such_path)?;
             answer("APIGroup", &APIGroup { type_meta: named("APIGroup"), ..group(found) })
@@ -49,8 +50,12 @@ pub(super) fn respond(catalog: &Catalog, head: &Parts, segments: &[&str]) -> Api
         _ => {
             let group_version: Str = segments[1..].join("/").into();
             let found = groups.flat_map(versions).find(|version| version[0].type_meta.api_version == group_version);
-            let resources = found.ok_or_else(ApiError::no_such_path)?.iter().flat_map(|one| resources(one.facts)).collect();
-            answer("APIResourceList", &APIResourceList { type_meta: named("APIResourceList"), group_version, resources })
+            let resources =
+                found.ok_or_else(ApiError::no_such_path)?.iter().flat_map(|one| resources(one.facts)).collect();
+            answer(
+                "APIResourceList",
+                &APIResourceList { type_meta: named("APIResourceList"), group_version, resources },
+            )
         }
     }
 }

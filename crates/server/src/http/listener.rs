@@ -47,7 +47,9 @@ impl Server {
             match listener.accept().await {
                 Ok((socket, from)) => {
                     let connection = converse(front.clone(), tls.clone(), socket);
-                    tokio::spawn(async move { connection.await.inspect_err(|error| tracing::debug!("{from}: {error}")) });
+                    tokio::spawn(
+                        async move { connection.await.inspect_err(|error| tracing::debug!("{from}: {error}")) },
+                    );
                 }
                 Err(error) => {
                     // Usually there are too many open files, which only time can mend.

@@ -16,7 +16,11 @@ pub(super) fn respond(endpoint: &Endpoint, view: View, listed: Listed) -> ApiRes
     let (View { media, table }, Listed { items, metadata }) = (view, listed);
     if let Some(table) = table {
         let start = table.start(&metadata, true);
-        return response::encoded(200, media, chunks(start, items, b",", b"]}\n", move |out, item| table.row(out, item)));
+        return response::encoded(
+            200,
+            media,
+            chunks(start, items, b",", b"]}\n", move |out, item| table.row(out, item)),
+        );
     }
     let partial = media.form == Form::Metadata;
     let type_meta = match &endpoint.type_meta {

@@ -26,14 +26,17 @@ pub(crate) type Nodes = RwLock<HashMap<Str, Arc<dyn NodeAccess>>>;
 
 impl Front {
     pub(super) async fn serve_logs(&self, call: &Call, query: &Query<'_>) -> ApiResult<Response> {
-        let pod = self.server.pipeline.existing(call).await?.downcast_arc::<Pod>().ok_or_else(ApiError::no_such_path)?;
+        let pod =
+            self.server.pipeline.existing(call).await?.downcast_arc::<Pod>().ok_or_else(ApiError::no_such_path)?;
         let options = PodLogOptions { container: container(&pod, query.text("container"))?, ..options(call, query)? };
         let node_name = &pod.spec.node_name;
         if node_name.is_empty() {
             return Ok(response::text(204, ""));
         }
         let node = self.server.nodes.read().get(node_name).cloned().ok_or_else(|| {
-            ApiError::unavailable(format_args!("logs come only from the server's own node so far, and not from {node_name}"))
+            ApiError::unavailable(format_args!(
+                "logs come only from the server's own node so far, and not from {node_name}"
+            ))
         })?;
         Ok(response::streamed("text/plain", node.logs(pod, options).await?))
     }
@@ -56,8 +59,10 @@ fn options(call: &Call, query: &Query<'_>) -> ApiResult<PodLogOptions> {
         ("sinceSeconds", options.since_seconds.is_some_and(|seconds| seconds < 1), "must be greater than 0"),
         ("sinceSeconds", options.since_seconds.and(options.since_time).is_some(), "cannot go with sinceTime"),
     ];
-    let cause = |(field, _, why): (&str, bool, &str)| {
-        StatusCause { reason: "FieldValueInvalid".into(), field: field.into(), message: format!("Invalid value: {why}").into() }
+    let cause = |(field, _, why): (&str, bool, &str)| StatusCause {
+        reason: "FieldValueInvalid".into(),
+        field: field.into(),
+        message: format!("Invalid value: {why}").into(),
     };
     let causes: Vec<_> = faults.into_iter().filter(|fault| fault.1).map(cause).collect();
     if causes.is_empty() { Ok(options) } else { Err(ApiError::invalid("", "PodLogOptions", &call.key.name, causes)) }
@@ -65,7 +70,8 @@ fn options(call: &Call, query: &Query<'_>) -> ApiResult<PodLogOptions> {
 
 fn container(pod: &Pod, asked: &str) -> ApiResult<Str> {
     let ephemeral = pod.spec.ephemeral_containers.iter().map(|container| &container.ephemeral_container_common.name);
-    let names: Vec<&str> = pod.spec.all_containers().map(|container| &container.name).chain(ephemeral).map(Str::as_str).collect();
+    let names: Vec<&str> =
+        pod.spec.all_containers().map(|container| &container.name).chain(ephemeral).map(Str::as_str).collect();
     let pod_name = &pod.metadata.name;
     match (asked, pod.spec.containers.as_slice()) {
         ("", [only]) => Ok(only.name.clone()),

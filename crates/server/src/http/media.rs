@@ -61,7 +61,10 @@ impl Media {
         if accept.is_empty() {
             return Ok(Self::default());
         }
-        let usable = accept.split(',').filter_map(clause).filter(|(media, _)| media.form == Form::Whole || offered.contains(&media.form));
+        let usable = accept
+            .split(',')
+            .filter_map(clause)
+            .filter(|(media, _)| media.form == Form::Whole || offered.contains(&media.form));
         let best = usable.reduce(|best, next| if next.1 > best.1 { next } else { best });
         best.map(|(media, _)| media).ok_or_else(|| {
             let message = format!("accept one of application/json, application/yaml and {}", protobuf::MEDIA_TYPE);
@@ -77,7 +80,8 @@ fn clause(text: &str) -> Option<(Media, f32)> {
         "*/*" | "application/*" => Encoding::Json,
         named => Encoding::of(named)?,
     };
-    let parameter = |name: &str| parts.clone().find_map(|part| part.strip_prefix(name)?.strip_prefix('=')).unwrap_or("");
+    let parameter =
+        |name: &str| parts.clone().find_map(|part| part.strip_prefix(name)?.strip_prefix('=')).unwrap_or("");
     let form = match (parameter("as"), parameter("g"), parameter("v")) {
         ("", ..) => Form::Whole,
         ("Table", "meta.k8s.io", "v1") if encoding != Encoding::Protobuf => Form::Table,

@@ -33,7 +33,9 @@ impl Default for Metrics {
 impl Metrics {
     pub(super) fn observe(&self, catalog: &Catalog, route: &Route<'_>, status: StatusCode, took: Duration) {
         let Route::Resource { verb, address } = route else { return };
-        let Some(endpoint) = catalog.find(address.group, address.version, address.plural).map(Arc::as_ref) else { return };
+        let Some(endpoint) = catalog.find(address.group, address.version, address.plural).map(Arc::as_ref) else {
+            return;
+        };
         let verb = match *verb {
             "get" => "GET",
             "list" => "LIST",

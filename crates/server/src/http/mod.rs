@@ -2,8 +2,8 @@
 
 mod body;
 mod discovery;
-mod lists;
 mod listener;
+mod lists;
 mod logs;
 mod media;
 mod metrics;

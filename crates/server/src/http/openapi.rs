@@ -31,7 +31,13 @@ struct Document {
 pub(super) struct Documents(Mutex<HashMap<String, Document>>);
 
 impl Documents {
-    pub(super) async fn respond(&self, catalog: &Catalog, head: &Parts, path: &[&str], query: &Query<'_>) -> ApiResult<Response> {
+    pub(super) async fn respond(
+        &self,
+        catalog: &Catalog,
+        head: &Parts,
+        path: &[&str],
+        query: &Query<'_>,
+    ) -> ApiResult<Response> {
         let all = catalog.endpoints();
         let (media_type, document) = match *path {
             ["v2"] if header_text(&head.headers, header::ACCEPT).contains("protobuf") => {
@@ -42,7 +48,11 @@ impl Documents {
             ["v3", ref rest @ ..] => {
                 let prefix = format!("/{}", rest.join("/"));
                 let version = versions(all).find(|version| version[0].resource.path_prefix() == prefix);
-                (JSON, self.get(&prefix, keelson_openapi::v3_document, version.ok_or_else(ApiError::no_such_path)?).await?)
+                (
+                    JSON,
+                    self.get(&prefix, keelson_openapi::v3_document, version.ok_or_else(ApiError::no_such_path)?)
+                        .await?,
+                )
             }
             _ => return Err(ApiError::no_such_path()),
         };
@@ -94,6 +104,7 @@ impl Documents {
 fn pack(plain: &[u8]) -> io::Result<Document> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::new(2));
     encoder.write_all(plain)?;
-    let hash = ring::digest::digest(&ring::digest::SHA256, plain).as_ref().iter().map(|byte| format!("{byte:02X}")).collect();
+    let hash =
+        ring::digest::digest(&ring::digest::SHA256, plain).as_ref().iter().map(|byte| format!("{byte:02X}")).collect();
     Ok(Document { gzipped: encoder.finish()?.into_boxed_slice().into(), hash })
 }

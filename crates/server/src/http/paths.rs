@@ -14,7 +14,13 @@ use crate::catalog::versions;
 const CHECKS: [&str; 2] = ["ping", "etcd"];
 
 impl Front {
-    pub(super) async fn serve_path(&self, user: &User, head: &Parts, segments: &[&str], query: &Query<'_>) -> ApiResult<Response> {
+    pub(super) async fn serve_path(
+        &self,
+        user: &User,
+        head: &Parts,
+        segments: &[&str],
+        query: &Query<'_>,
+    ) -> ApiResult<Response> {
         let pipeline = &self.server.pipeline;
         let reads = matches!(head.method, Method::GET | Method::HEAD);
         let verb = if reads { "get".to_owned() } else { head.method.as_str().to_lowercase() };
@@ -36,8 +42,10 @@ impl Front {
     }
 
     fn index(&self) -> Response {
-        let fixed = ["/api", "/apis", "/healthz", "/livez", "/metrics", "/openapi/v2", "/openapi/v3", "/readyz", "/version"];
-        let groups = versions(self.server.pipeline.catalog.endpoints()).map(|version| version[0].resource.path_prefix());
+        let fixed =
+            ["/api", "/apis", "/healthz", "/livez", "/metrics", "/openapi/v2", "/openapi/v3", "/readyz", "/version"];
+        let groups =
+            versions(self.server.pipeline.catalog.endpoints()).map(|version| version[0].resource.path_prefix());
         let mut paths: Vec<String> = fixed.map(String::from).into_iter().chain(groups).collect();
         paths.sort();
         response::whole(200, "application/json", format!("{:#}\n", json!({"paths": paths})))

@@ -31,7 +31,8 @@ impl<'a> Query<'a> {
 
     pub(super) fn value<T: FromStr<Err: std::fmt::Display>>(&self, name: &str) -> ApiResult<Option<T>> {
         let text = Some(self.text(name)).filter(|text| !text.is_empty());
-        let parse = |text: &str| text.parse().map_err(|why| ApiError::bad_request(format!("invalid {name} {text:?}: {why}")));
+        let parse =
+            |text: &str| text.parse().map_err(|why| ApiError::bad_request(format!("invalid {name} {text:?}: {why}")));
         text.map(parse).transpose()
     }
 
@@ -63,7 +64,13 @@ impl<'a> Query<'a> {
             "" | "Warn" => FieldValidation::Warn,
             "Ignore" => FieldValidation::Ignore,
             "Strict" => FieldValidation::Strict,
-            _ => return refuse("fieldValidation", "FieldValueNotSupported", "Unsupported value: use Ignore, Warn or Strict"),
+            _ => {
+                return refuse(
+                    "fieldValidation",
+                    "FieldValueNotSupported",
+                    "Unsupported value: use Ignore, Warn or Strict",
+                );
+            }
         };
         let manager = match self.text("fieldManager") {
             "" => manager_of(user_agent),
@@ -71,7 +78,11 @@ impl<'a> Query<'a> {
                 return refuse("fieldManager", "FieldValueTooLong", "Too long: may not be more than 128 bytes");
             }
             odd if odd.contains(char::is_control) => {
-                return refuse("fieldManager", "FieldValueInvalid", "Invalid value: must have only printable characters");
+                return refuse(
+                    "fieldManager",
+                    "FieldValueInvalid",
+                    "Invalid value: must have only printable characters",
+                );
             }
             named => named.into(),
         };

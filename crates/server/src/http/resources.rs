@@ -2,6 +2,7 @@
 
 use http::{header, request::Parts};
 use hyper::body::Incoming;
+use keelson_api::gates::Switch;
 use keelson_api::meta::v1::{DeleteOptions, ListMeta, StatusDetails};
 use keelson_api::{ApiError, ApiResult, Shared};
 
@@ -51,7 +52,8 @@ impl Front {
         let outcome = match (call.subresource.as_str(), verb) {
             ("log", _) => self.serve_logs(&call, query).await,
             ("exec" | "attach" | "portforward" | "proxy", _) => {
-                let message = format!("Keelson does not serve {}/{} yet", call.endpoint.resource.plural, call.subresource);
+                let message =
+                    format!("Keelson does not serve {}/{} yet", call.endpoint.resource.plural, call.subresource);
                 Err(ApiError::new(501, "NotImplemented", message))
             }
             (_, "get" | "list" | "watch") => self.read(&call, verb, self.view(&call, head, query)?, query).await,
@@ -66,9 +68,10 @@ impl Front {
         let has_columns = call.new_body().info().name == call.endpoint.facts.info.name;
         let offered: &[Form] = if has_columns { &[Form::Metadata, Form::Table] } else { &[Form::Metadata] };
         let mut media = Media::negotiate(header_text(&head.headers, header::ACCEPT), offered)?;
-        media.gzip = accepts_gzip(&head.headers) && self.server.pipeline.parts.gates.enabled("APIResponseCompression");
+        media.gzip = accepts_gzip(&head.headers) && self.server.pipeline.parts.gates.is_on(Switch::ApiResponseCompression);
         media.pretty = query.flag("pretty") == Some(true);
-        let table = (media.form == Form::Table).then(|| Tabulator::new(call.endpoint.rules, query.text("includeObject")));
+        let table =
+            (media.form == Form::Table).then(|| Tabulator::new(call.endpoint.rules, query.text("includeObject")));
         Ok(View { media, table: table.transpose()? })
     }
 

@@ -39,7 +39,10 @@ pub(super) fn text(code: u16, text: impl Into<Bytes>) -> Response {
     response
 }
 
-pub(super) fn streamed(media_type: &'static str, chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> Response {
+pub(super) fn streamed(
+    media_type: &'static str,
+    chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+) -> Response {
     with_body(200, media_type, StreamBody::new(chunks.map(|chunk| chunk.map(Frame::data))).boxed_unsync())
 }
 
@@ -49,7 +52,11 @@ pub(super) fn mark_gzipped(response: &mut Response) {
 }
 
 /// Sends chunks of JSON or protobuf, each made only when the client is ready for it.
-pub(super) fn encoded(code: u16, media: Media, mut chunks: impl Iterator<Item = Vec<u8>> + Send + 'static) -> ApiResult<Response> {
+pub(super) fn encoded(
+    code: u16,
+    media: Media,
+    mut chunks: impl Iterator<Item = Vec<u8>> + Send + 'static,
+) -> ApiResult<Response> {
     let media_type = media.encoding.media_type();
     if media.encoding == Encoding::Yaml || (media.pretty && media.encoding == Encoding::Json) {
         let value: Value = serde_json::from_slice(&chunks.collect::<Vec<_>>().concat()).map_err(ApiError::internal)?;
@@ -111,7 +118,8 @@ pub(super) fn success(code: i32, details: Option<StatusDetails>) -> Status {
 /// Every client reads a refusal in JSON, whatever it asked for.
 pub(super) fn refusal(error: &ApiError) -> Response {
     let mut response = whole(error.code(), "application/json", encode(Encoding::Json, &error.0.type_meta, &*error.0));
-    if let Some(seconds) = error.0.details.as_ref().map(|details| details.retry_after_seconds).filter(|&wait| wait > 0) {
+    if let Some(seconds) = error.0.details.as_ref().map(|details| details.retry_after_seconds).filter(|&wait| wait > 0)
+    {
         response.headers_mut().insert(header::RETRY_AFTER, seconds.into());
     }
     response
@@ -119,7 +127,8 @@ pub(super) fn refusal(error: &ApiError) -> Response {
 
 /// A warning may quote the user, so it is escaped into one quoted string.
 pub(super) fn add_warning(response: &mut Response, warning: &str) {
-    let printable: String = warning.chars().filter(|letter| !letter.is_control()).take(MAX_WARNING_CHARACTERS).collect();
+    let printable: String =
+        warning.chars().filter(|letter| !letter.is_control()).take(MAX_WARNING_CHARACTERS).collect();
     let quoted = format!("299 - \"{}\"", printable.replace('\\', "\\\\").replace('"', "\\\""));
     if let Ok(value) = HeaderValue::from_bytes(quoted.as_bytes()) {
         response.headers_mut().append(header::WARNING, value);

@@ -32,10 +32,9 @@ impl Tabulator {
 
     /// The table's JSON up to its first row.
     pub(super) fn start(&self, metadata: &ListMeta, with_columns: bool) -> Vec<u8> {
-        let describe = |Column { name, type_, format, description, priority }: &Column| {
-            json!({"name": name, "type": type_, "format": format, "description": description, "priority": priority})
-        };
-        let columns: Value = if with_columns { self.rules.columns().iter().map(describe).collect() } else { Value::Null };
+        let describe = |Column { name, type_, format, description, priority }: &Column| json!({"name": name, "type": type_, "format": format, "description": description, "priority": priority});
+        let columns: Value =
+            if with_columns { self.rules.columns().iter().map(describe).collect() } else { Value::Null };
         let (head, metadata) = (r#""kind":"Table","apiVersion":"meta.k8s.io/v1""#, json::to_string(metadata));
         format!(r#"{{{head},"metadata":{metadata},"columnDefinitions":{columns},"rows":["#).into_bytes()
     }

@@ -37,7 +37,13 @@ struct Stream {
     ended: bool,
 }
 
-pub(super) fn respond(call: &Call, view: View, query: &Query<'_>, options: &ListQuery, watcher: Watcher) -> ApiResult<Response> {
+pub(super) fn respond(
+    call: &Call,
+    view: View,
+    query: &Query<'_>,
+    options: &ListQuery,
+    watcher: Watcher,
+) -> ApiResult<Response> {
     let media_type = match view.media.encoding {
         Encoding::Json => "application/json",
         Encoding::Protobuf => "application/vnd.kubernetes.protobuf;stream=watch",

@@ -41,7 +41,8 @@ fn claims_of(service: &Service) -> BTreeSet<Claim> {
 }
 
 fn key_of((pool, number): Claim) -> ObjectKey {
-    let name = if pool == Pool::Addresses { format_str!("{}", Ipv4Addr::from(number)) } else { format_str!("{number}") };
+    let name =
+        if pool == Pool::Addresses { format_str!("{}", Ipv4Addr::from(number)) } else { format_str!("{number}") };
     ObjectKey { namespace: Str::default(), name }
 }
 
@@ -78,7 +79,8 @@ impl Chooser<'_> {
         let range = network.network().to_bits() + 1..=network.broadcast().to_bits() - 1;
         if spec.cluster_ip.is_empty() && spec.cluster_ips.is_empty() && spec.type_ != "ExternalName" {
             // The first address is for default/kubernetes, even while that is missing.
-            let (range, reserved) = (range.start() + 1..=*range.end(), (network.hostmask().to_bits() / 16).clamp(16, 256));
+            let (range, reserved) =
+                (range.start() + 1..=*range.end(), (network.hostmask().to_bits() / 16).clamp(16, 256));
             let full = || ApiError::internal(format_args!("every Service address in {network} is in use"));
             let number = pick(range, reserved, |number| self.is_free((Pool::Addresses, number))).ok_or_else(full)?;
             spec.cluster_ip = key_of((Pool::Addresses, number)).name;
@@ -105,7 +107,8 @@ impl Chooser<'_> {
             let claim = (Pool::Ports, port.unsigned_abs());
             if *port == 0 && needed {
                 let is_free = |number| !own.contains(&(Pool::Ports, number)) && self.is_free((Pool::Ports, number));
-                let number = pick(NODE_PORTS, 86, is_free).ok_or_else(|| ApiError::internal("every node port is in use"))?;
+                let number =
+                    pick(NODE_PORTS, 86, is_free).ok_or_else(|| ApiError::internal("every node port is in use"))?;
                 own.insert((Pool::Ports, number));
                 *port = number as i32;
             } else if *port != 0 && self.checks && !self.held.contains(&claim) {
@@ -144,10 +147,16 @@ impl Pipeline {
     }
 
     /// Gives a Service the numbers that it lacks, and checks those that it asks for. Other kinds need none.
-    pub(super) fn allocate(&self, call: &Call, new: &mut dyn Object, old: Option<&dyn Object>) -> ApiResult<Allocation> {
+    pub(super) fn allocate(
+        &self,
+        call: &Call,
+        new: &mut dyn Object,
+        old: Option<&dyn Object>,
+    ) -> ApiResult<Allocation> {
         let Some(service) = new.downcast_mut::<Service>() else { return Ok(Allocation::default()) };
         let held = old.and_then(|old| old.downcast_ref()).map(claims_of).unwrap_or_default();
-        let chooser = Chooser { pipeline: self, name: service.metadata.name.clone(), held, checks: !call.options.dry_run };
+        let chooser =
+            Chooser { pipeline: self, name: service.metadata.name.clone(), held, checks: !call.options.dry_run };
         chooser.address(service)?;
         chooser.ports(service)?;
         if call.options.dry_run {
@@ -203,7 +212,8 @@ impl Pipeline {
         for &claim in claims {
             let (collection, key) = (self.claims(claim.0), key_of(claim));
             let expected = collection.get(&key).map(|record| record.meta().revision());
-            let _ = self.swap(Write { collection, key, expected, mutation: Mutation::Delete, author: author.into() }).await;
+            let _ =
+                self.swap(Write { collection, key, expected, mutation: Mutation::Delete, author: author.into() }).await;
         }
     }
 
@@ -211,7 +221,9 @@ impl Pipeline {
     pub(crate) async fn repair_claims(&self, author: &str) -> ApiResult<()> {
         let mut used = BTreeMap::new();
         for service in self.parts.store.collection(&Service::resource().to_string()).in_namespace("") {
-            used.extend(service.downcast_ref().into_iter().flat_map(claims_of).map(|claim| (claim, service.meta().key())));
+            used.extend(
+                service.downcast_ref().into_iter().flat_map(claims_of).map(|claim| (claim, service.meta().key())),
+            );
         }
         for pool in [Pool::Addresses, Pool::Ports] {
             for record in self.claims(pool).in_namespace("") {

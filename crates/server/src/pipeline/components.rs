@@ -25,7 +25,15 @@ impl Pipeline {
 }
 
 fn healthy(name: &str) -> ComponentStatus {
-    let condition =
-        ComponentCondition { type_: "Healthy".into(), status: "True".into(), message: "ok".into(), ..Default::default() };
-    ComponentStatus { type_meta: ComponentStatus::own_type_meta(), metadata: ObjectMeta::named("", name), conditions: vec![condition] }
+    let condition = ComponentCondition {
+        type_: "Healthy".into(),
+        status: "True".into(),
+        message: "ok".into(),
+        ..Default::default()
+    };
+    ComponentStatus {
+        type_meta: ComponentStatus::own_type_meta(),
+        metadata: ObjectMeta::named("", name),
+        conditions: vec![condition],
+    }
 }

@@ -75,6 +75,7 @@ impl Pipeline {
                 None => return Err(ApiError::already_exists(endpoint.resource, &name)),
             }
         }
-        Err(ApiError::conflict(endpoint.resource, &name, "every name or address that was tried was taken").retry_after(1))
+        Err(ApiError::conflict(endpoint.resource, &name, "every name or address that was tried was taken")
+            .retry_after(1))
     }
 }

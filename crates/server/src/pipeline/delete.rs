@@ -118,7 +118,8 @@ fn mark(rules: &dyn Rules, old: &dyn Object, options: &DeleteOptions, now: Time)
     match (meta.deletion_timestamp, meta.deletion_grace_period_seconds.unwrap_or(0), requested) {
         (None, ..) => {
             let seconds = rules.grace_period(old, requested).unwrap_or(0);
-            (meta.deletion_timestamp, meta.deletion_grace_period_seconds) = (Some(now.plus_seconds(seconds)), Some(seconds));
+            (meta.deletion_timestamp, meta.deletion_grace_period_seconds) =
+                (Some(now.plus_seconds(seconds)), Some(seconds));
             if meta.generation > 0 {
                 meta.generation = meta.generation.saturating_add(1);
             }
@@ -143,7 +144,8 @@ fn choose_propagation(meta: &mut ObjectMeta, options: &DeleteOptions, orphans_by
         _ if meta.is_deleting() || meta.has_finalizer(ORPHAN) || meta.has_finalizer(FOREGROUND) => return,
         _ => orphans_by_default.then_some(ORPHAN),
     };
-    meta.finalizers.retain(|finalizer| Some(finalizer.as_str()) == wanted || (finalizer != ORPHAN && finalizer != FOREGROUND));
+    meta.finalizers
+        .retain(|finalizer| Some(finalizer.as_str()) == wanted || (finalizer != ORPHAN && finalizer != FOREGROUND));
     if let Some(finalizer) = wanted.filter(|finalizer| !meta.has_finalizer(finalizer)) {
         meta.finalizers.push(finalizer.into());
     }
@@ -161,7 +163,11 @@ mod tests {
         let (pod, rules) = (yaml::parse::<Pod>(&pod).unwrap(), keelson_kinds::rules_for(Pod::resource()).unwrap());
         let marked = mark(rules, &pod, &yaml::parse(options).unwrap(), Time::from_unix(1000));
         let ObjectMeta { deletion_timestamp, finalizers, .. } = marked.meta();
-        if is_free_to_go(&*marked) { "gone".into() } else { format!("{} {finalizers:?}", deletion_timestamp.unwrap().unix()) }
+        if is_free_to_go(&*marked) {
+            "gone".into()
+        } else {
+            format!("{} {finalizers:?}", deletion_timestamp.unwrap().unix())
+        }
     }
 
     #[test]

@@ -81,7 +81,8 @@ pub(super) fn require_type(configuration: &Value, call: &Call) -> ApiResult<()> 
     let body = call.new_body();
     let (api_version, kind) = (&body.type_meta().api_version, &body.type_meta().kind);
     if configuration["apiVersion"] != **api_version || configuration["kind"] != **kind {
-        let message = format!("invalid object type: the configuration must have apiVersion {api_version} and kind {kind}");
+        let message =
+            format!("invalid object type: the configuration must have apiVersion {api_version} and kind {kind}");
         return Err(ApiError::bad_request(message));
     }
     Ok(())
@@ -98,5 +99,10 @@ fn unpatchable(error: PatchError) -> ApiError {
 
 fn invalid_patch(why: impl std::fmt::Display) -> ApiError {
     let message = format_str!("Invalid value: {why}");
-    ApiError::invalid("", "", "", vec![StatusCause { reason: "FieldValueInvalid".into(), field: "patch".into(), message }])
+    ApiError::invalid(
+        "",
+        "",
+        "",
+        vec![StatusCause { reason: "FieldValueInvalid".into(), field: "patch".into(), message }],
+    )
 }

@@ -142,7 +142,9 @@ impl Pipeline {
         let last = page.items.last().filter(|_| page.more);
         let metadata = ListMeta {
             resource_version: format_str!("{}", page.revision),
-            continue_: last.map(|last| Continuation::encode(Some(page.revision), last.meta().key())).unwrap_or_default(),
+            continue_: last
+                .map(|last| Continuation::encode(Some(page.revision), last.meta().key()))
+                .unwrap_or_default(),
             remaining_item_count: page.remaining.map(|count| count as i64),
             ..ListMeta::default()
         };

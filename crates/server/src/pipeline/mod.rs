@@ -66,7 +66,9 @@ impl Pipeline {
         let verbs = endpoint.verbs(subresource).ok_or_else(ApiError::no_such_path)?;
         let lacks_namespace = endpoint.resource.namespaced && namespace.is_empty();
         let spans_namespaces = matches!(verb, "list" | "watch");
-        if (!endpoint.resource.namespaced && !namespace.is_empty()) || (lacks_namespace && !name.is_empty() && !spans_namespaces) {
+        if (!endpoint.resource.namespaced && !namespace.is_empty())
+            || (lacks_namespace && !name.is_empty() && !spans_namespaces)
+        {
             return Err(ApiError::no_such_path());
         }
         let misaddressed = match verb {
@@ -75,7 +77,9 @@ impl Pipeline {
             _ => false,
         };
         if !verbs.contains(&verb) || misaddressed || (lacks_namespace && !spans_namespaces) {
-            return Err(ApiError::method_not_allowed("the server does not allow this method on the requested resource"));
+            return Err(ApiError::method_not_allowed(
+                "the server does not allow this method on the requested resource",
+            ));
         }
         Ok(Call::new(user.clone(), endpoint.clone(), ObjectKey::new(namespace, name), subresource))
     }

@@ -40,8 +40,15 @@ pub(super) fn apply(
     let endpoint = &call.endpoint;
     let live = old.map_or_else(|| endpoint.zero().clone(), |old| json::to_value_without(old, &["managedFields"]));
     let (entries, ignored) = (old.map(|old| read(&old.meta().managed_fields)).unwrap_or_default(), ignored(call));
-    let applied =
-        keelson_merge::apply(endpoint.schema(), &live, configuration, &entries, &writer(call), force, &as_strs(&ignored));
+    let applied = keelson_merge::apply(
+        endpoint.schema(),
+        &live,
+        configuration,
+        &entries,
+        &writer(call),
+        force,
+        &as_strs(&ignored),
+    );
     let applied = applied.map_err(refusal)?;
     let mut new = endpoint.new_object();
     json::read_value(&mut *new, &applied.object)

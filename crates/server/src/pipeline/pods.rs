@@ -16,7 +16,9 @@ impl Pipeline {
             let old = self.existing(call).await?;
             let mut pod = old.downcast_ref::<Pod>().ok_or_else(ApiError::no_such_path)?.clone();
             amend(&mut pod)?;
-            if old.equals(&pod) || self.put(call, Box::new(pod), Some(old.meta().revision()), Mutation::Put).await?.is_some() {
+            if old.equals(&pod)
+                || self.put(call, Box::new(pod), Some(old.meta().revision()), Mutation::Put).await?.is_some()
+            {
                 return Ok(());
             }
         }

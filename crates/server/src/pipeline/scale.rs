@@ -32,12 +32,14 @@ impl Pipeline {
         if let Some(rules) = keelson_kinds::rules_for_body(Scale::KIND) {
             validate(call, rules, &*asked, None, &self.context(call))?;
         }
-        let replicas = asked.downcast_ref::<Scale>().ok_or_else(|| ApiError::bad_request("send a Scale"))?.spec.replicas;
+        let replicas =
+            asked.downcast_ref::<Scale>().ok_or_else(|| ApiError::bad_request("send a Scale"))?.spec.replicas;
 
         let mut new = if let Edit::Apply { configuration, force } = edit {
             require_type(configuration, call)?;
             let type_meta = &call.endpoint.type_meta;
-            let own = json!({"apiVersion": type_meta.api_version, "kind": type_meta.kind, "spec": {"replicas": replicas}});
+            let own =
+                json!({"apiVersion": type_meta.api_version, "kind": type_meta.kind, "spec": {"replicas": replicas}});
             ownership::apply(call, Some(old), &own, *force)?
         } else {
             let mut new = old.clone_object();

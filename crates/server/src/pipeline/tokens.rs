@@ -62,7 +62,9 @@ impl Pipeline {
             _ => return Err(ApiError::bad_request("a token can be bound only to a v1 Pod, Secret or Node")),
         };
         if if_set(&bound.uid).is_some_and(|uid| holder["uid"] != **uid) {
-            return Err(call.conflict(format_args!("the {} {} no longer has the UID {}", bound.kind, bound.name, bound.uid)));
+            return Err(
+                call.conflict(format_args!("the {} {} no longer has the UID {}", bound.kind, bound.name, bound.uid))
+            );
         }
         private[claim] = holder;
         Ok(())

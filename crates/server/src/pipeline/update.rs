@@ -18,7 +18,11 @@ impl Pipeline {
     pub(crate) async fn update(&self, call: &Call, edit: &Edit) -> ApiResult<Updated> {
         loop {
             if let Some(old) = self.current(call).await? {
-                let new = if call.subresource == "scale" { self.rescale(call, &*old, edit)? } else { edit.make(call, Some(&*old))? };
+                let new = if call.subresource == "scale" {
+                    self.rescale(call, &*old, edit)?
+                } else {
+                    edit.make(call, Some(&*old))?
+                };
                 if let Some(object) = self.replace(call, &old, new).await? {
                     return Ok(Updated { object: call.present(object)?, created: false });
                 }

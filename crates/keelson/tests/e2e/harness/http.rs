@@ -19,7 +19,8 @@ pub struct Api {
 
 impl Api {
     pub fn from_kubeconfig(path: &Path) -> Self {
-        let config: Value = serde_json::from_str(&keelson_api::yaml::to_json(&fs::read(path).unwrap()).unwrap()).unwrap();
+        let config: Value =
+            serde_json::from_str(&keelson_api::yaml::to_json(&fs::read(path).unwrap()).unwrap()).unwrap();
         let (cluster, user) = (&config["clusters"][0]["cluster"], &config["users"][0]["user"]);
         let decode = |data: &Value| BASE64_STANDARD.decode(data.as_str().unwrap()).unwrap();
         let credentials = [decode(&user["client-certificate-data"]), decode(&user["client-key-data"])].concat();

@@ -111,12 +111,14 @@ fn read_log(folder: &Path) -> String {
 }
 
 fn launch(folder: &Path, flags: &[String]) -> (Child, Api) {
-    let (data, log) = (folder.join("data"), File::options().create(true).append(true).open(folder.join("log")).unwrap());
+    let (data, log) =
+        (folder.join("data"), File::options().create(true).append(true).open(folder.join("log")).unwrap());
     // It is written once the API serves.
     let kubeconfig = data.join("kubeconfig");
     let _ = fs::remove_file(&kubeconfig);
     let mut command = keelson();
-    let mut process = command.arg("up").arg("--data-dir").arg(&data).args(flags).stdin(Stdio::null()).stderr(log).spawn().unwrap();
+    let mut process =
+        command.arg("up").arg("--data-dir").arg(&data).args(flags).stdin(Stdio::null()).stderr(log).spawn().unwrap();
     wait_until("the kubeconfig", || {
         assert!(process.try_wait().unwrap().is_none(), "keelson has ended:\n{}", read_log(folder));
         kubeconfig.exists()
