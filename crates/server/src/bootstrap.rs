@@ -83,7 +83,11 @@ async fn mark_range_ready(client: &Client) -> ApiResult<()> {
 }
 
 fn cluster_wide(range: Ipv4Net) -> Vec<Value> {
-    let namespace = |name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+    // An apply that owns no field leaves no record, and the next start would write one.
+    let namespace = |name: &str| {
+        let metadata = json!({"name": name, "labels": {"kubernetes.io/metadata.name": name}});
+        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+    };
     let priority = |name: &str, value: i32, whose: &str| {
         json!({
             "apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}, "value": value,
