@@ -9,6 +9,7 @@ use keelson_admission::Chain;
 use keelson_api::gates::FeatureGates;
 use keelson_server::{Bootstrap, Parts, Server, StoredProtobuf, Tls};
 use keelson_store::{DataFolder, Store};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 
 use crate::credentials;
@@ -31,6 +32,9 @@ pub async fn start(
     admission: Chain,
     tasks: &mut Tasks,
 ) -> anyhow::Result<ApiRole> {
+    // Each client is an open file, and the usual soft limit is only 1,024. If this fails, that limit stays.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let listener = listen(settings.listen).await?;
     let bound = listener.local_addr()?;
     let advertised = advertised_address(settings, bound);

@@ -29,6 +29,13 @@ impl Server {
     pub async fn bootstrap(&self, bootstrap: Bootstrap) -> ApiResult<()> {
         let client = self.client(keelson_auth::component(IDENTITY), "kube-apiserver");
         let range = self.pipeline.parts.service_range;
+        if let Ok(held) = client.get::<ServiceCIDR>("", "kubernetes").await
+            && let Some(held) = held.spec.cidrs.first().filter(|&held| *held != range.to_string())
+        {
+            return Err(ApiError::bad_request(format_args!(
+                "this cluster's Services have addresses in {held}; start with --service-cluster-ip-range {held}"
+            )));
+        }
         self.pipeline.repair_claims(IDENTITY).await?;
         self.pipeline.report_components(IDENTITY, &bootstrap.components).await?;
         let stages = Arc::new([cluster_wide(range), api_service(range, bootstrap.advertised)]);

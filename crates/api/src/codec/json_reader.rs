@@ -8,8 +8,8 @@ use serde::de::{
 };
 use serde_json::{Value, value::RawValue};
 
-use super::MAX_DEPTH;
-use crate::reflect::{Reflect, Shape, Slot, Struct, StructInfo};
+use super::{MAX_DEPTH, Room};
+use crate::reflect::{List, Reflect, Shape, Slot, Struct, StructInfo};
 use crate::{DecodeError, IntOrString, RawJson, Str};
 
 /// What strict field validation objects to, such as `unknown field "spec.replica"`.
@@ -29,8 +29,9 @@ pub fn read_value(message: &mut dyn Struct, value: &Value) -> Result<Remarks, De
 }
 
 fn read_from<'de, D: Deserializer<'de>>(message: &mut dyn Struct, source: D) -> Result<Remarks, D::Error> {
-    let mut remarks = Remarks::new();
-    source.deserialize_any(Filler { slot: Slot::Struct(message), path: Path::ROOT, remarks: &mut remarks })?;
+    let (mut remarks, room) = (Remarks::new(), Room::bounded());
+    let path = Path { parent: None, step: Step::Key(""), depth: 0, room: &room };
+    source.deserialize_any(Filler { slot: Slot::Struct(message), path, remarks: &mut remarks })?;
     Ok(remarks)
 }
 
@@ -40,6 +41,7 @@ struct Path<'a> {
     parent: Option<&'a Path<'a>>,
     step: Step<'a>,
     depth: usize,
+    room: &'a Room,
 }
 
 #[derive(Clone, Copy)]
@@ -49,10 +51,8 @@ enum Step<'a> {
 }
 
 impl<'a> Path<'a> {
-    const ROOT: Path<'static> = Path { parent: None, step: Step::Key(""), depth: 0 };
-
     fn child(&'a self, step: Step<'a>) -> Self {
-        Self { parent: Some(self), step, depth: self.depth + 1 }
+        Self { parent: Some(self), step, depth: self.depth + 1, room: self.room }
     }
 
     fn error<E: de::Error>(&self, cause: impl Display) -> E {
@@ -258,7 +258,7 @@ impl<'de> Visitor<'de> for Filler<'_> {
 
 /// Grows the list only once the source proves to have another item.
 struct NextItem<'a> {
-    list: &'a mut dyn crate::reflect::List,
+    list: &'a mut dyn List,
     path: Path<'a>,
     remarks: &'a mut Remarks,
 }
@@ -267,7 +267,8 @@ impl<'de> DeserializeSeed<'de> for NextItem<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, source: D) -> Result<(), D::Error> {
-        Nullable { target: self.list.push_default(), path: self.path, remarks: self.remarks }.deserialize(source)
+        let target = self.path.room.push(self.list).map_err(de::Error::custom)?;
+        Nullable { target, path: self.path, remarks: self.remarks }.deserialize(source)
     }
 }
 

@@ -6,10 +6,32 @@ pub mod protobuf;
 mod protobuf_reader;
 pub mod yaml;
 
-use std::fmt::Display;
+use std::{cell::Cell, fmt::Display};
+
+use crate::reflect::{List, Reflect};
 
 /// How deep objects and lists may nest in any encoding.
 pub(crate) const MAX_DEPTH: usize = 100;
+
+/// How much memory the items of one message's lists may take. Two bytes can encode an item of hundreds.
+const MAX_ITEM_BYTES: usize = 32 << 20;
+
+/// What is left of the memory for list items.
+struct Room(Cell<usize>);
+
+impl Room {
+    fn bounded() -> Self {
+        Self(MAX_ITEM_BYTES.into())
+    }
+
+    fn push<'a>(&self, list: &'a mut dyn List) -> Result<&'a mut dyn Reflect, DecodeError> {
+        let item = list.push_default();
+        let full =
+            || DecodeError(format!("its lists have too many items: they may take {MAX_ITEM_BYTES} bytes in all"));
+        self.0.set(self.0.get().checked_sub(size_of_val(item)).ok_or_else(full)?);
+        Ok(item)
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{0}")]

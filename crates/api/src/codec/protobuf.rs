@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-pub use super::protobuf_reader::{open_envelope, read, read_watch_event, split_list};
+pub use super::protobuf_reader::{open_envelope, read, read_bounded, read_watch_event, split_list};
 use crate::meta::v1::TypeMeta;
 use crate::reflect::{List, Struct, View};
 use crate::{IntOrString, Time};

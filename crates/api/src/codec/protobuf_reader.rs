@@ -1,16 +1,27 @@
 //! Fills a typed value from protobuf. Unknown fields are skipped.
 
-use super::MAX_DEPTH;
 use super::protobuf::{DELIMITED, FIXED32, FIXED64, MAGIC, VARINT};
+use super::{MAX_DEPTH, Room};
 use crate::meta::v1::TypeMeta;
 use crate::reflect::{List, Mapping, Shape, Slot, Struct};
 use crate::{DecodeError, IntOrString, MicroTime, RawJson, Str};
 
 type Result<T> = std::result::Result<T, DecodeError>;
 
-/// Reads a bare message.
+/// Reads a bare message of any size, such as one that was stored.
 pub fn read(message: &mut dyn Struct, bytes: &[u8]) -> Result<()> {
-    read_struct(message, bytes, 0)
+    read_struct(message, bytes, Limits { depth: 0, room: &Room(usize::MAX.into()) })
+}
+
+/// Reads a bare message from a client, within the same bound on memory as JSON.
+pub fn read_bounded(message: &mut dyn Struct, bytes: &[u8]) -> Result<()> {
+    read_struct(message, bytes, Limits { depth: 0, room: &Room::bounded() })
+}
+
+#[derive(Clone, Copy)]
+struct Limits<'a> {
+    depth: usize,
+    room: &'a Room,
 }
 
 /// The kind that an envelope names, and the bare message in it.
@@ -120,9 +131,9 @@ fn int_of(message: &[u8], number: u64) -> Result<i64> {
     find(message, number)?.map_or(Ok(0), Wire::int)
 }
 
-fn read_struct(message: &mut dyn Struct, bytes: &[u8], depth: usize) -> Result<()> {
+fn read_struct(message: &mut dyn Struct, bytes: &[u8], limits: Limits<'_>) -> Result<()> {
     // A union is a level here but none in JSON, and what JSON accepted must read back.
-    if depth > 2 * MAX_DEPTH {
+    if limits.depth > 2 * MAX_DEPTH {
         return Err(DecodeError::too_deep());
     }
     let (info, mut fields, mut collections) = (message.info(), Fields(bytes), 0_u64);
@@ -133,14 +144,14 @@ fn read_struct(message: &mut dyn Struct, bytes: &[u8], depth: usize) -> Result<(
         let field = &info.fields[index];
         collections |= u64::from(matches!(field.shape, Shape::List(_) | Shape::Map(_))) << index;
         match (message.field_mut(index).slot(), field.shape, wire) {
-            (Slot::List(list), ..) if field.wrapped => read_wrapped(list, wire, depth)?,
+            (Slot::List(list), ..) if field.wrapped => read_wrapped(list, wire, limits)?,
             (Slot::List(list), Shape::List(Shape::Int32 | Shape::Int64), Wire::Delimited(packed)) => {
                 let mut numbers = Fields(packed);
                 while !numbers.0.is_empty() {
-                    fill(list.push_default().slot(), Wire::Varint(numbers.varint()?), depth)?;
+                    fill(limits.room.push(list)?.slot(), Wire::Varint(numbers.varint()?), limits)?;
                 }
             }
-            (slot, ..) => fill(slot, wire, depth)?,
+            (slot, ..) => fill(slot, wire, limits)?,
         }
     }
     while collections != 0 {
@@ -154,7 +165,7 @@ fn read_struct(message: &mut dyn Struct, bytes: &[u8], depth: usize) -> Result<(
     Ok(())
 }
 
-fn fill(slot: Slot<'_>, wire: Wire<'_>, depth: usize) -> Result<()> {
+fn fill(slot: Slot<'_>, wire: Wire<'_>, limits: Limits<'_>) -> Result<()> {
     match slot {
         Slot::Bool(slot) => *slot = wire.int()? != 0,
         Slot::Int32(slot) => *slot = wire.int()? as i32,
@@ -183,9 +194,9 @@ fn fill(slot: Slot<'_>, wire: Wire<'_>, depth: usize) -> Result<()> {
             [] => {}
             json => *slot = RawJson::parse(&String::from_utf8_lossy(json))?,
         },
-        Slot::Struct(message) => read_struct(message, wire.bytes()?, depth + 1)?,
-        Slot::List(list) => fill(list.push_default().slot(), wire, depth)?,
-        Slot::Map(map) => read_entry(map, wire.bytes()?, depth)?,
+        Slot::Struct(message) => read_struct(message, wire.bytes()?, Limits { depth: limits.depth + 1, ..limits })?,
+        Slot::List(list) => fill(limits.room.push(list)?.slot(), wire, limits)?,
+        Slot::Map(map) => read_entry(map, wire.bytes()?, limits)?,
     }
     Ok(())
 }
@@ -198,19 +209,19 @@ fn read_time(message: &[u8]) -> Result<MicroTime> {
     Ok(MicroTime::from_unix_micros(micros))
 }
 
-fn read_entry(map: &mut dyn Mapping, entry: &[u8], depth: usize) -> Result<()> {
+fn read_entry(map: &mut dyn Mapping, entry: &[u8], limits: Limits<'_>) -> Result<()> {
     match (map.push_default(text(bytes_of(entry, 1)?)).slot(), find(entry, 2)?) {
         (_, None) => Ok(()),
-        (Slot::List(list), Some(wire)) => read_wrapped(list, wire, depth),
-        (slot, Some(wire)) => fill(slot, wire, depth),
+        (Slot::List(list), Some(wire)) => read_wrapped(list, wire, limits),
+        (slot, Some(wire)) => fill(slot, wire, limits),
     }
 }
 
-fn read_wrapped(list: &mut dyn List, wrapper: Wire<'_>, depth: usize) -> Result<()> {
+fn read_wrapped(list: &mut dyn List, wrapper: Wire<'_>, limits: Limits<'_>) -> Result<()> {
     let mut fields = Fields(wrapper.bytes()?);
     while let Some((number, wire)) = fields.next()? {
         if number == 1 {
-            fill(list.push_default().slot(), wire, depth)?;
+            fill(limits.room.push(list)?.slot(), wire, limits)?;
         }
     }
     Ok(())

@@ -1,6 +1,6 @@
 use keelson_api::apiextensions::v1::JSONSchemaProps;
 use keelson_api::apps::v1::ControllerRevision;
-use keelson_api::core::v1::{ConfigMap, Pod, Secret};
+use keelson_api::core::v1::{ConfigMap, Pod, PodSpec, Secret};
 use keelson_api::reflect::{Reflect, Slot, Struct};
 use keelson_api::{IntOrString, Kind, MicroTime, Quantity, RawJson, TYPES, Time, json, protobuf, yaml};
 use proptest::prelude::*;
@@ -155,6 +155,13 @@ fn deep_nesting_is_refused() {
         protobuf::put_message(&mut wire, 28, |out| out.extend(inner));
     }
     assert!(protobuf::read(&mut JSONSchemaProps::default(), &wire).is_err());
+}
+
+#[test]
+fn a_small_message_cannot_fill_memory() {
+    let text = format!(r#"{{"containers": [{}{{}}]}}"#, "{},".repeat(200_000));
+    assert!(json::parse::<PodSpec>(text.as_bytes()).unwrap_err().to_string().contains("too many items"));
+    assert!(protobuf::read_bounded(&mut PodSpec::default(), &b"\x12\0".repeat(200_000)).is_err());
 }
 
 #[test]

@@ -78,7 +78,7 @@ impl<'a> Payload<'a> {
             Encoding::Yaml => Ok((json::read(message, &self.yaml_as_json()?)?, None)),
             Encoding::Protobuf => {
                 let (type_meta, bytes) = protobuf::open_envelope(&self.bytes)?;
-                protobuf::read(message, bytes).map(|()| (Remarks::new(), Some(type_meta)))
+                protobuf::read_bounded(message, bytes).map(|()| (Remarks::new(), Some(type_meta)))
             }
         }
     }

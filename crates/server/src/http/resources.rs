@@ -68,7 +68,8 @@ impl Front {
         let has_columns = call.new_body().info().name == call.endpoint.facts.info.name;
         let offered: &[Form] = if has_columns { &[Form::Metadata, Form::Table] } else { &[Form::Metadata] };
         let mut media = Media::negotiate(header_text(&head.headers, header::ACCEPT), offered)?;
-        media.gzip = accepts_gzip(&head.headers) && self.server.pipeline.parts.gates.is_on(Switch::ApiResponseCompression);
+        media.gzip =
+            accepts_gzip(&head.headers) && self.server.pipeline.parts.gates.is_on(Switch::ApiResponseCompression);
         media.pretty = query.flag("pretty") == Some(true);
         let table =
             (media.form == Form::Table).then(|| Tabulator::new(call.endpoint.rules, query.text("includeObject")));
