@@ -44,3 +44,24 @@ fn last_change(event: &Event, now: Time) -> Time {
     let times = written.chain(repeated).chain([event.last_timestamp]);
     times.filter(|time| *time <= now).fold(event.metadata.creation_timestamp, Time::max)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{now, object, outline};
+
+    #[test]
+    fn events_go_an_hour_after_their_last_change() {
+        let check = |created: i64, repeated: i64, expected: &str| {
+            let [created, repeated] = [created, repeated].map(Time::from_unix);
+            let event =
+                object("e", &format!("creationTimestamp: '{created}'"), &format!("lastTimestamp: '{repeated}'"));
+            assert_eq!(outline(&plan(&[event], now())), expected);
+        };
+        check(6400, 0, "delete e");
+        check(6400, 7000, "again at 10600");
+        check(6401, 0, "again at 10060");
+        check(6400, 99_999, "delete e");
+        assert_eq!(outline(&plan(&[], now())), "");
+    }
+}

@@ -63,3 +63,27 @@ fn plan_root_ca(namespace: &str, held: Option<&ConfigMap>, pem: &str) -> Plan {
         None => Some(Step::create(wanted)),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{describe, object, outline};
+
+    #[test]
+    fn the_account_is_made_only_where_it_is_missing() {
+        assert_eq!(describe(&plan_account("ns", None), |made| made.meta().key().to_string()), "create ns/default");
+        assert_eq!(outline(&plan_account("ns", Some(&ServiceAccount::default()))), "");
+    }
+
+    #[test]
+    fn the_authority_is_published_and_restored() {
+        let check = |data: Option<&str>, expected: &str| {
+            let held = data.map(|data| object::<ConfigMap>("ca", &format!("annotations: {{{DESCRIPTION}: x}}"), data));
+            let plan = plan_root_ca("ns", held.as_deref(), "PEM");
+            assert_eq!(describe(&plan, |map| format!("{:?}", map.downcast_ref::<ConfigMap>().unwrap().data)), expected);
+        };
+        check(None, r#"create {"ca.crt": "PEM"}"#);
+        check(Some("data: {ca.crt: PEM}"), "");
+        check(Some("data: {ca.crt: forged, more: x}"), r#"update ca {"ca.crt": "PEM"}"#);
+    }
+}

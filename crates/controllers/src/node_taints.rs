@@ -49,3 +49,28 @@ fn plan(node: &Node, now: Time) -> Plan {
         Step::update(node)
     }))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{describe, now, object};
+
+    #[test]
+    fn taints_follow_conditions() {
+        let check = |spec: &str, conditions: &str, expected: &str| {
+            let node = object("node", "", &format!("spec: {{{spec}}}, status: {{conditions: [{conditions}]}}"));
+            let text = describe(&plan(&node, now()), |written| {
+                let taints = written.downcast_ref::<Node>().unwrap().spec.taints.iter();
+                taints.map(|taint| taint.key.trim_start_matches("node.kubernetes.io/")).collect::<Vec<_>>().join(" ")
+            });
+            assert_eq!(text, expected);
+        };
+        let new = format!("taints: [{{key: {NOT_READY}, effect: NoSchedule}}, {{key: own, effect: NoSchedule}}]");
+        check(&new, "", "");
+        check(&new, "{type: Ready, status: 'False'}", "");
+        check(&new, "{type: Ready, status: 'True'}", "update node own");
+        check(&new, "{type: Ready, status: Unknown}", "update node own unreachable");
+        check("unschedulable: true", "{type: DiskPressure, status: 'True'}", "update node disk-pressure unschedulable");
+        check(&format!("taints: [{{key: {NOT_READY}, effect: NoExecute}}]"), "{type: Ready, status: 'True'}", "");
+    }
+}

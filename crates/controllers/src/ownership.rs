@@ -80,3 +80,31 @@ pub fn claim<W: Workload, T: Served>(owner: &W, owned: &[Arc<T>], strays: &[Arc<
         .then(|| Step::new(W::resource(), owner.meta().key(), Action::ConfirmAlive(uid.clone())));
     Plan::at_once(releases.map(|meta| set_owners(meta, None))).then(confirm).then(adoptions)
 }
+
+#[cfg(test)]
+mod tests {
+    use keelson_api::{apps::v1::ReplicaSet, core::v1::Pod};
+
+    use super::*;
+    use crate::testing::{DELETING, object, outline};
+
+    fn check(owner: &str, owned: &[&str], strays: &[&str], expected: &str) {
+        let set = object::<ReplicaSet>("set", owner, "spec: {selector: {matchLabels: {app: web}}}");
+        let pods = |all: &[&str]| all.iter().map(|metadata| object::<Pod>("pod", metadata, "")).collect::<Vec<_>>();
+        assert_eq!(outline(&claim(&*set, &pods(owned), &pods(strays))), expected);
+    }
+
+    #[test]
+    fn adoption_follows_a_live_read_and_keeps_other_owners() {
+        let stray = "labels: {app: web}, ownerReferences: [{uid: other}]";
+        check("", &[], &[stray], "confirm set; patch pod owners=[other set!]");
+        check("", &[], &["labels: {app: db}", &format!("{stray}, {DELETING}")], "");
+        check(DELETING, &[], &[stray], "");
+    }
+
+    #[test]
+    fn a_dependent_that_stops_matching_is_released() {
+        check("", &["ownerReferences: [{uid: set}, {uid: other}]"], &[], "patch pod owners=[other]");
+        check("", &["labels: {app: web}, ownerReferences: [{uid: set}]"], &[], "");
+    }
+}

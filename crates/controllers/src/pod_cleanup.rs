@@ -91,3 +91,31 @@ fn remove(pod: &Pod) -> Option<Step> {
         pod.metadata.deletion_grace_period_seconds == Some(0) && !pod.metadata.finalizers.is_empty();
     (!only_finalizers_hold_it).then(|| Step::delete(Pod::resource(), &pod.metadata, at_once))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{DELETING, now, object, outline};
+
+    #[test]
+    fn pods_of_a_missing_node_fail_and_go_after_a_live_read() {
+        let pods = [
+            object("a", "", "spec: {nodeName: gone}"),
+            object("b", "", "spec: {nodeName: gone}, status: {phase: Succeeded}"),
+            object("c", "", "spec: {nodeName: other}"),
+        ];
+        assert_eq!(outline(&plan_missing_node("gone", &pods, now())), "confirm gone; status a; delete a, delete b");
+        assert_eq!(outline(&plan_missing_node("unused", &pods, now())), "");
+    }
+
+    #[test]
+    fn a_pod_that_was_deleted_unscheduled_is_ended_once() {
+        let check =
+            |metadata, rest, expected| assert_eq!(outline(&plan_unscheduled(&object("a", metadata, rest))), expected);
+        let held = format!("{DELETING}, deletionGracePeriodSeconds: 0, finalizers: [x]");
+        check(DELETING, "", "status a; delete a");
+        check(DELETING, "spec: {nodeName: x}", "");
+        check(&held, "", "status a");
+        check(&held, "status: {phase: Failed}", "");
+    }
+}

@@ -66,3 +66,30 @@ fn plan(cluster: IpNet, nodes: &[Arc<Node>], told: &mut Told) -> Plan {
         Some(Step::new(Node::resource(), meta.key(), Action::Merge(patch)))
     }))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{object, outline};
+
+    /// Plans twice over nodes `n0`, `n1` and so on that have these ranges.
+    fn check(cluster: &str, ranges: &[&str], expected: [&str; 2]) {
+        let node = |(at, range)| object(&format!("n{at}"), "", &format!("spec: {{podCIDR: '{range}'}}"));
+        let (nodes, mut told): (Vec<_>, _) = (ranges.iter().enumerate().map(node).collect(), Told::new());
+        assert_eq!([(); 2].map(|()| outline(&plan(cluster.parse().unwrap(), &nodes, &mut told))), expected);
+    }
+
+    #[test]
+    fn ranges_overlap_none_that_is_in_use() {
+        check("10.0.0.0/16", &["", "10.0.1.0/24", ""], ["patch n0 10.0.0.0/24, patch n2 10.0.2.0/24"; 2]);
+        check("10.0.0.0/16", &["10.0.0.0/23", "10.0.2.128/25", ""], ["patch n2 10.0.3.0/24"; 2]);
+        check("10.0.0.0/26", &[""], ["patch n0 10.0.0.0/26"; 2]);
+        check("fd00::/48", &["fd00::/64", ""], ["patch n1 fd00:0:0:1::/64"; 2]);
+    }
+
+    #[test]
+    fn a_node_that_gets_none_is_told_once() {
+        check("10.0.0.0/24", &["10.0.0.0/24", ""], ["warn n1 CIDRNotAvailable", ""]);
+        check("fd00::/16", &["fd00::/8", ""], ["warn n1 CIDRNotAvailable", ""]);
+    }
+}

@@ -121,3 +121,45 @@ fn classes_of_claim(claim: &PersistentVolumeClaim) -> Vec<ObjectKey> {
 fn classes_of_volume(volume: &PersistentVolume) -> Vec<ObjectKey> {
     volume.spec.volume_attributes_class_name.iter().map(|name| ObjectKey::new("", name)).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{DELETING, object, outline};
+
+    fn held<T: Served>(finalizer: &str, rest: &str) -> Arc<T> {
+        object("p-v", &format!("{DELETING}, finalizers: [{finalizer}]"), rest)
+    }
+
+    fn check(plan: Plan, lifted: bool) {
+        assert_eq!(outline(&plan), if lifted { "patch p-v finalizers=[]" } else { "" });
+    }
+
+    #[test]
+    fn a_claim_is_held_by_scheduled_pods() {
+        let named = "volumes: [{persistentVolumeClaim: {claimName: p-v}}]";
+        let ephemeral = "nodeName: x, volumes: [{name: v, ephemeral: {}}]";
+        for (metadata, spec, lifted) in [
+            ("", format!("nodeName: x, {named}").as_str(), false),
+            ("", named, true),
+            ("", "nodeName: x", true),
+            ("", ephemeral, false),
+            ("deletionGracePeriodSeconds: 0", ephemeral, true),
+        ] {
+            check(
+                plan_claim(&held(CLAIM_FINALIZER, ""), &[object("p", metadata, &format!("spec: {{{spec}}}"))]),
+                lifted,
+            );
+        }
+    }
+
+    #[test]
+    fn a_volume_is_held_while_bound_and_a_class_while_named() {
+        check(plan_volume(&held(VOLUME_FINALIZER, "status: {phase: Bound}")), false);
+        check(plan_volume(&held(VOLUME_FINALIZER, "status: {phase: Released}")), true);
+        let class = held(CLASS_FINALIZER, "");
+        check(plan_class(&class, &[object("c", "", "status: {currentVolumeAttributesClassName: p-v}")], &[]), false);
+        check(plan_class(&class, &[], &[object("v", "", "spec: {volumeAttributesClassName: p-v}")]), false);
+        check(plan_class(&class, &[object("c", "", "")], &[]), true);
+    }
+}

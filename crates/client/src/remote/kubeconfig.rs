@@ -119,6 +119,7 @@ fn tls(cluster: &Value, user: &Value, folder: &Path) -> Result<ClientConfig, Str
     for certificate in certificates(&authority, "certificate-authority")? {
         roots.add(certificate).map_err(|error| format!("the certificate-authority is unusable: {error}"))?;
     }
+    #[allow(deprecated, reason = "ring is the one provider of this project")]
     let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
     let builder = builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
     let builder = builder.with_root_certificates(roots);
