@@ -1,0 +1,151 @@
+//! Clusters that run real containers.
+
+mod host;
+mod images;
+mod lifecycle;
+mod logs;
+mod probes;
+mod services;
+mod settings;
+mod volumes;
+
+use std::ops::{Deref, DerefMut};
+use std::process::Command;
+
+use keelson_testbed::{TestImage, run, wait_for, wait_until};
+use serde_json::{Value, json};
+
+use crate::harness::{Cluster, keelson};
+
+const EVERY_ROLE: &str = "api,controllers,scheduler,node";
+const BUSYBOX: &str = "localhost/busybox:1";
+const PODS: &str = "/api/v1/namespaces/default/pods";
+/// Ends a script: waits, and exits cleanly on SIGTERM.
+const IDLE: &str = "trap 'exit 0' TERM; sleep 9999 & wait";
+
+fn yaml(text: &str) -> Value {
+    serde_json::from_str(&keelson_api::yaml::to_json(text.as_bytes()).unwrap()).unwrap()
+}
+
+/// `more` holds further fields, as the inside of a YAML flow mapping.
+fn container(name: &str, script: &str, more: &str) -> Value {
+    let base = json!({"name": name, "image": BUSYBOX, "command": ["sh", "-c", script]});
+    with(base, more)
+}
+
+fn with(mut object: Value, more: &str) -> Value {
+    object.as_object_mut().unwrap().extend(yaml(&format!("{{{more}}}")).as_object().unwrap().clone());
+    object
+}
+
+fn app(pod: &Value) -> &Value {
+    &pod["status"]["containerStatuses"][0]
+}
+
+fn is_ready(pod: &Value) -> bool {
+    pod["status"]["conditions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .any(|it| it["type"] == "Ready" && it["status"] == "True")
+}
+
+fn shell(script: &str) -> String {
+    run(Command::new("sh").args(["-c", script]))
+}
+
+/// A cluster with every role, whose node is ready and has BusyBox.
+struct Node(Cluster);
+
+impl Deref for Node {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.0
+    }
+}
+
+impl DerefMut for Node {
+    fn deref_mut(&mut self) -> &mut Cluster {
+        &mut self.0
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        if std::thread::panicking()
+            && let Ok(described) = self.client("kubectl").args(["describe", "pods"]).output()
+        {
+            println!("{}", String::from_utf8_lossy(&described.stdout));
+        }
+    }
+}
+
+impl Node {
+    fn start() -> Self {
+        let node = Self(Cluster::start(EVERY_ROLE, &[]));
+        let archive = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&archive, TestImage::busybox().docker_archive(BUSYBOX)).unwrap();
+        run(node.image("import").arg(archive.path()));
+        wait_until("a ready node", || is_ready(&node.api.call("GET", "/api/v1/nodes/node-1", None).1));
+        node
+    }
+
+    fn image(&self, verb: &str) -> Command {
+        let mut command = keelson();
+        command.args(["image", verb, "--data-dir"]).arg(self.data_dir());
+        command
+    }
+
+    /// `more` holds further fields of the spec.
+    fn create(&self, name: &str, containers: &[Value], more: &str) -> Value {
+        let spec = with(json!({"containers": containers}), more);
+        self.api.create(PODS, json!({"metadata": {"name": name, "labels": {"app": name}}, "spec": spec}))
+    }
+
+    fn pod(&self, name: &str) -> Value {
+        self.api.get(&format!("{PODS}/{name}"))
+    }
+
+    #[track_caller]
+    fn wait(&self, name: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        wait_for(&format!("pod {name}"), || Some(self.pod(name)).filter(&holds))
+    }
+
+    #[track_caller]
+    fn wait_for_end(&self, name: &str) -> Value {
+        self.wait(name, |pod| pod["status"]["phase"] == "Succeeded" || pod["status"]["phase"] == "Failed")
+    }
+
+    #[track_caller]
+    fn wait_until_gone(&self, name: &str) {
+        wait_until(&format!("pod {name} to go"), || self.api.call("GET", &format!("{PODS}/{name}"), None).0 == 404);
+    }
+
+    /// Runs one container, which must succeed, and gives its output.
+    #[track_caller]
+    fn output(&self, name: &str, container: Value, more: &str) -> String {
+        self.create(name, &[container], &format!("restartPolicy: Never, {more}"));
+        let ended = self.wait_for_end(name);
+        let output = self.logs(name, "");
+        assert_eq!(ended["status"]["phase"], "Succeeded", "{output}");
+        output
+    }
+
+    fn logs(&self, name: &str, query: &str) -> String {
+        self.api.request("GET", &format!("{PODS}/{name}/log?{query}")).send().unwrap().text().unwrap()
+    }
+
+    #[track_caller]
+    fn wait_for_log(&self, name: &str, text: &str) {
+        wait_until(&format!("{text:?} in the log of {name}"), || self.logs(name, "").contains(text));
+    }
+
+    /// The message of the pod's first event with this reason.
+    #[track_caller]
+    fn event(&self, name: &str, reason: &str) -> String {
+        let path =
+            format!("/api/v1/namespaces/default/events?fieldSelector=involvedObject.name={name},reason={reason}");
+        wait_for(&format!("a {reason} event"), || self.api.get(&path)["items"][0]["message"].as_str().map(String::from))
+    }
+}
