@@ -2,11 +2,14 @@
 
 use keelson_api::{ApiResult, Object};
 
-use crate::Request;
-use crate::plugins::{PLUGINS, Plugin};
+use crate::plugins::{PLUGINS, Plugin, Row};
+use crate::{Operation, Request, webhooks};
+
+/// It runs the other plugins a second time, so the chain holds it apart from them.
+const MUTATING_WEBHOOKS: &str = "MutatingAdmissionWebhook";
 
 /// Plugins of Kubernetes that are not built here. Turning one off is true already; turning it on is refused.
-const NOT_BUILT: [&str; 23] = [
+const NOT_BUILT: &[&str] = &[
     "AlwaysAdmit",
     "AlwaysDeny",
     "AlwaysPullImages",
@@ -20,8 +23,6 @@ const NOT_BUILT: [&str; 23] = [
     "ImagePolicyWebhook",
     "LimitPodHardAntiAffinityTopology",
     "LimitRanger",
-    "MutatingAdmissionWebhook",
-    "NodeRestriction",
     "OwnerReferencesPermissionEnforcement",
     "PersistentVolumeClaimResize",
     "PodNodeSelector",
@@ -29,12 +30,11 @@ const NOT_BUILT: [&str; 23] = [
     "PodTolerationRestriction",
     "ResourceQuota",
     "ValidatingAdmissionPolicy",
-    "ValidatingAdmissionWebhook",
 ];
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum PluginError {
-    #[error("there is no admission plugin {0}; these exist: {names}", names = PLUGINS.map(|row| row.0).join(", "))]
+    #[error("there is no admission plugin {0}; these exist: {names}", names = built().collect::<Vec<_>>().join(", "))]
     Unknown(String),
     #[error("the admission plugin {0} is not built yet, so it cannot be enabled")]
     NotBuilt(String),
@@ -42,13 +42,19 @@ pub enum PluginError {
     Contradicted(String),
 }
 
-pub struct Chain(Vec<&'static dyn Plugin>);
+fn built() -> impl Iterator<Item = &'static str> {
+    PLUGINS.iter().map(|row| row.name).chain([MUTATING_WEBHOOKS])
+}
+
+pub struct Chain {
+    plugins: Vec<Box<dyn Plugin>>,
+    calls_mutating_webhooks: bool,
+}
 
 impl Chain {
-    /// Every plugin is on unless it is disabled.
     pub fn new(enabled: &[String], disabled: &[String]) -> Result<Self, PluginError> {
         for name in enabled.iter().chain(disabled) {
-            let (built, known) = (PLUGINS.iter().any(|row| row.0 == name), NOT_BUILT.contains(&name.as_str()));
+            let (built, known) = (built().any(|built| built == name), NOT_BUILT.contains(&name.as_str()));
             if !built && !known {
                 return Err(PluginError::Unknown(name.clone()));
             } else if enabled.contains(name) && disabled.contains(name) {
@@ -57,16 +63,35 @@ impl Chain {
                 return Err(PluginError::NotBuilt(name.clone()));
             }
         }
-        Ok(Self(PLUGINS.iter().filter(|row| !disabled.iter().any(|name| name == row.0)).map(|row| row.1).collect()))
+        let lists = |names: &[String], wanted: &str| names.iter().any(|name| name == wanted);
+        let is_on = |row: &&Row| (row.is_default || lists(enabled, row.name)) && !lists(disabled, row.name);
+        let plugins = PLUGINS.iter().filter(is_on).map(|row| (row.make)()).collect();
+        Ok(Self { plugins, calls_mutating_webhooks: !lists(disabled, MUTATING_WEBHOOKS) })
     }
 
     /// Runs before the kind's own preparation and validation.
-    pub fn mutate(&self, request: &Request<'_>, object: &mut dyn Object) -> ApiResult<()> {
-        self.0.iter().try_for_each(|plugin| plugin.mutate(request, object))
+    pub async fn mutate(&self, request: &Request<'_>, object: &mut Box<dyn Object>) -> ApiResult<()> {
+        let built_in =
+            |object: &mut dyn Object| self.plugins.iter().try_for_each(|plugin| plugin.mutate(request, object));
+        built_in(&mut **object)?;
+        if self.calls_mutating_webhooks {
+            webhooks::mutate(request, object, &built_in).await?;
+        }
+        Ok(())
     }
 
-    /// Runs on the object as it would be stored, or on the one that would be deleted.
-    pub fn validate(&self, request: &Request<'_>, object: &dyn Object) -> ApiResult<()> {
-        self.0.iter().try_for_each(|plugin| plugin.validate(request, object))
+    /// Runs on the object as it would be stored, or on the one that would be deleted or connected to.
+    pub async fn validate(&self, request: &Request<'_>, object: &dyn Object) -> ApiResult<()> {
+        // There is nothing for them to change in these, but they may refuse.
+        if self.calls_mutating_webhooks && matches!(request.operation, Operation::Delete | Operation::Connect) {
+            webhooks::mutate(request, &mut object.clone_object(), &|_| Ok(())).await?;
+        }
+        for plugin in &self.plugins {
+            plugin.validate(request, object)?;
+            if let Some(pending) = plugin.confirm(request, object) {
+                pending.await?;
+            }
+        }
+        Ok(())
     }
 }

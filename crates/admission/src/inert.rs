@@ -2,15 +2,13 @@
 
 use keelson_api::Resource;
 
-const INERT: [(&str, &[&str]); 13] = [
+const INERT: &[(&str, &[&str])] = &[
     ("make pods from it", &["CronJob", "DaemonSet", "Job", "ReplicationController", "StatefulSet"]),
     ("scale by it", &["HorizontalPodAutoscaler"]),
     ("keep count of it, and refuses to evict the pods that it selects", &["PodDisruptionBudget"]),
     ("enforce it", &["LimitRange", "NetworkPolicy", "ResourceQuota"]),
     ("enforce it", &["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"]),
     ("limit requests by it", &["FlowSchema", "PriorityLevelConfiguration"]),
-    ("call its webhooks", &["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"]),
-    ("grant access by it: only administrators get in", &["ClusterRoleBinding", "RoleBinding"]),
     ("serve the API that it describes", &["APIService", "CustomResourceDefinition"]),
     ("sign it", &["CertificateSigningRequest"]),
     ("provision, bind or mount volumes", &["PersistentVolume", "PersistentVolumeClaim", "VolumeAttachment"]),

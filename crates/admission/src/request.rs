@@ -1,23 +1,57 @@
-//! What a plugin is told.
+//! What a plugin is told, and what it can ask of the server.
 
-use std::{fmt::Display, sync::Arc};
+use std::{fmt::Display, sync::Arc, time::Duration};
 
+use async_trait::async_trait;
+use keelson_api::admissionregistration::v1::WebhookClientConfig;
+use keelson_api::reflect::Struct;
 use keelson_api::user::User;
-use keelson_api::{ApiError, Object, ObjectKey, Resource, Served, Shared};
+use keelson_api::{ApiError, ApiResult, Cluster, Object, Resource, Served};
+use keelson_client::Client;
+use serde_json::Value;
+
+use crate::Notes;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
     Create,
     Update,
     Delete,
+    /// A stream to a pod, or a proxied request. It is only validated, and the object is its target.
+    Connect,
 }
 
-/// A read-only view of the objects that this server has seen.
-pub trait Cluster: Sync {
-    fn get(&self, resource: &Resource, key: &ObjectKey) -> Option<Shared>;
-    fn all(&self, resource: &Resource) -> Vec<Shared>;
+impl Operation {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Create => "CREATE",
+            Self::Update => "UPDATE",
+            Self::Delete => "DELETE",
+            Self::Connect => "CONNECT",
+        }
+    }
 }
 
+/// The server, for the few plugins that need more than a look at other objects.
+#[async_trait]
+pub trait Host: Sync {
+    /// The API, as the server itself.
+    fn client(&self) -> Client;
+
+    /// The other names and versions under which the same objects are served.
+    fn equivalents(&self, resource: &Resource) -> Vec<Resource>;
+
+    /// `from` and `to` are equivalent.
+    async fn convert(&self, object: &dyn Object, from: &Resource, to: &Resource) -> ApiResult<Box<dyn Object>>;
+
+    /// Reads JSON as the body of a request would be read, and gives it its defaults.
+    fn decode(&self, resource: &Resource, subresource: &str, body: &Value) -> ApiResult<Box<dyn Object>>;
+
+    /// Posts JSON to a webhook, and gives its answer or why there is none.
+    async fn post(&self, webhook: &WebhookClientConfig, patience: Duration, body: Vec<u8>) -> Result<Vec<u8>, String>;
+}
+
+#[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub operation: Operation,
     pub resource: &'a Resource,
@@ -27,7 +61,13 @@ pub struct Request<'a> {
     pub name: &'a str,
     pub user: &'a User,
     pub old: Option<&'a dyn Object>,
+    pub dry_run: bool,
+    pub field_manager: &'a str,
+    /// Those of a deletion or of a connection.
+    pub options: Option<&'a dyn Struct>,
     pub cluster: &'a dyn Cluster,
+    pub host: &'a dyn Host,
+    pub notes: &'a Notes,
 }
 
 impl Request<'_> {
@@ -45,11 +85,11 @@ impl Request<'_> {
     }
 
     pub(crate) fn get<T: Served>(&self, namespace: &str, name: &str) -> Option<Arc<T>> {
-        self.cluster.get(T::resource(), &ObjectKey::new(namespace, name))?.downcast_arc()
+        self.cluster.get(namespace, name)
     }
 
     pub(crate) fn all<T: Served>(&self) -> impl Iterator<Item = Arc<T>> + use<T> {
-        self.cluster.all(T::resource()).into_iter().filter_map(|object| object.downcast_arc())
+        self.cluster.list("")
     }
 
     pub(crate) fn forbidden(&self, why: impl Display) -> ApiError {

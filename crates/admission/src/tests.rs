@@ -1,8 +1,8 @@
-use keelson_api::user::User;
-use keelson_api::{BUILT_INS, Object, ObjectKey, Resource, Shared, json, yaml};
+use keelson_api::json;
 use serde_json::{Value, json};
 
-use crate::{Chain, Cluster, Operation, PluginError, Request};
+use crate::testing::{Bench, admit, parse};
+use crate::{Chain, Operation, PluginError};
 
 const CLUSTER: &str = "
 {kind: Namespace, metadata: {name: default}}
@@ -17,46 +17,12 @@ const CLUSTER: &str = "
 {kind: StorageClass, metadata: {name: recent, creationTimestamp: '2021-01-01T00:00:00Z', annotations: {storageclass.kubernetes.io/is-default-class: 'true'}}}
 {kind: IngressClass, metadata: {name: nginx, annotations: {ingressclass.kubernetes.io/is-default-class: 'true'}}}";
 
-fn parse(text: &str) -> (&'static Resource, Box<dyn Object>) {
-    let value: Value = serde_json::from_str(&yaml::to_json(text.as_bytes()).unwrap()).unwrap();
-    let built_in = BUILT_INS.iter().find(|row| value["kind"] == *row.resource.kind).unwrap();
-    let mut object = (built_in.create)();
-    assert_eq!(json::read_value(&mut *object, &value), Ok(vec![]));
-    (&built_in.resource, object)
-}
-
-struct Sample;
-
-impl Cluster for Sample {
-    fn get(&self, resource: &Resource, key: &ObjectKey) -> Option<Shared> {
-        self.all(resource).into_iter().find(|object| object.meta().key() == *key)
-    }
-
-    fn all(&self, resource: &Resource) -> Vec<Shared> {
-        CLUSTER.trim().lines().map(parse).filter(|row| row.0 == resource).map(|row| row.1.into()).collect()
-    }
-}
-
 /// The admitted object, or the code of the refusal.
 fn check(operation: Operation, namespace: &str, text: &str) -> Result<Value, u16> {
-    let (resource, mut object) = parse(text);
-    let (name, user) = (object.meta().name.clone(), User::anonymous());
-    let request = Request {
-        operation,
-        resource,
-        subresource: "",
-        namespace,
-        name: &name,
-        user: &user,
-        old: None,
-        cluster: &Sample,
-    };
-    let chain = Chain::new(&[], &[]).unwrap();
-    chain
-        .mutate(&request, &mut *object)
-        .and_then(|()| chain.validate(&request, &*object))
-        .map_err(|error| error.code())?;
-    Ok(json::to_value(&*object))
+    let (bench, (resource, object)) = (Bench::new(CLUSTER), parse(text));
+    let name = object.meta().name.clone();
+    let admitted = admit(&Chain::new(&[], &[]).unwrap(), &bench.request(operation, resource, namespace, &name), object);
+    admitted.map(|object| json::to_value(&*object)).map_err(|error| error.code())
 }
 
 #[test]
@@ -107,8 +73,8 @@ fn objects_are_refused() {
 #[test]
 fn only_built_plugins_can_be_enabled() {
     let choose = |enabled: &str, disabled: &str| Chain::new(&[enabled.into()], &[disabled.into()]).err();
-    assert_eq!(choose("Priority", "ResourceQuota"), None);
-    assert_eq!(choose("ResourceQuota", "Priority"), Some(PluginError::NotBuilt("ResourceQuota".into())));
+    assert_eq!(choose("Priority", "ImagePolicyWebhook"), None);
+    assert_eq!(choose("ImagePolicyWebhook", "Priority"), Some(PluginError::NotBuilt("ImagePolicyWebhook".into())));
     assert_eq!(choose("Priority", "Priority"), Some(PluginError::Contradicted("Priority".into())));
     assert_eq!(choose("Priority", "Nonsense"), Some(PluginError::Unknown("Nonsense".into())));
 }

@@ -4,6 +4,7 @@
 //! model: a field is an `Option` only where absent differs from zero. Each carries a descriptor ([`reflect`]), and the
 //! codecs are written once against that, which keeps the binary small and the build short.
 
+mod cluster;
 mod codec;
 mod error;
 pub mod gates;
@@ -11,8 +12,8 @@ mod metadata;
 pub mod names;
 mod object;
 pub mod pod;
+mod pod_references;
 pub mod reflect;
-
 mod selector;
 mod served;
 pub mod user;
@@ -23,6 +24,7 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/generated.rs"));
 }
 
+pub use cluster::{Cluster, Snapshot};
 pub use codec::{DecodeError, json, protobuf, yaml};
 pub use compact_str::{CompactString as Str, format_compact as format_str};
 pub use error::{ApiError, ApiResult};

@@ -16,7 +16,7 @@ const LEAF_DAYS: i32 = 365;
 pub struct KeyError(pub(crate) String);
 
 impl KeyError {
-    pub(crate) fn of(cause: impl ToString) -> Self {
+    pub fn of(cause: impl ToString) -> Self {
         Self(cause.to_string())
     }
 }

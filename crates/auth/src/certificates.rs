@@ -28,6 +28,12 @@ fn provider() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
+/// For libraries that take the process's default.
+pub fn install_crypto_provider() {
+    // It fails only if one is installed already.
+    let _ = Arc::unwrap_or_clone(provider()).install_default();
+}
+
 impl ClientCertificates {
     pub fn signed_by(authority: &Authority) -> Result<Arc<Self>, KeyError> {
         let mut roots = RootCertStore::empty();

@@ -16,6 +16,7 @@ mod plan;
 mod pod_cleanup;
 mod pod_ranges;
 mod replica_set;
+mod role_aggregation;
 mod storage_protection;
 #[cfg(test)]
 mod testing;
@@ -43,6 +44,7 @@ pub async fn run(config: Config, connect: impl Fn(&str) -> Client, caches: Cache
     let mut tasks = JoinSet::new();
     tasks.spawn(namespace_defaults::keep_accounts(executor("service-account-controller")));
     tasks.spawn(namespace_defaults::keep_root_ca(executor("root-ca-cert-publisher"), config.root_ca_pem));
+    tasks.spawn(role_aggregation::run(executor("clusterrole-aggregation-controller")));
     tasks.spawn(node_taints::run(nodes.clone()));
     tasks.spawn(pod_ranges::run(nodes, config.cluster_cidr));
     tasks.spawn(replica_set::run(executor("replicaset-controller")));

@@ -2,12 +2,12 @@
 
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use keelson_admission::Chain;
 use keelson_api::gates::FeatureGates;
-use keelson_server::{Bootstrap, Parts, Server, StoredProtobuf, Tls};
+use keelson_server::{Bootstrap, Parts, Server, Tls};
 use keelson_store::{DataFolder, Store};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
@@ -15,9 +15,6 @@ use tokio::net::TcpListener;
 use crate::credentials;
 use crate::settings::{Role, Settings};
 use crate::up::Tasks;
-
-/// History stays readable for between one and two of these.
-const COMPACTION_PERIOD: Duration = Duration::from_secs(300);
 
 pub struct ApiRole {
     pub server: Server,
@@ -41,11 +38,11 @@ pub async fn start(
 
     let (authority, tokens) = (credentials::authority(folder.path())?, credentials::token_signer(folder.path())?);
     let tls = Tls::new(&authority, certificate_names(settings, bound, advertised)).context("cannot use --tls-san")?;
-    let store = Store::open_sqlite(folder, Arc::new(StoredProtobuf))?;
-    tasks.spawn("history compaction", store.clone().compact_every(COMPACTION_PERIOD));
+    let store = Store::open_sqlite(folder, Arc::new(credentials::codec(folder.path())?))?;
+    tasks.spawn("history compaction", store.clone().compact_every(settings.etcd_compaction_interval));
 
-    let (authorizer, service_range) = (Box::new(keelson_auth::Bootstrap), settings.service_cluster_ip_range);
-    let server = Server::new(Parts { store, authorizer, admission, gates, tokens, service_range });
+    let service_range = settings.service_cluster_ip_range;
+    let server = Server::new(Parts { store, admission, gates, tokens, service_range });
     let components = [(Role::Api, "store"), (Role::Controllers, "controller-manager"), (Role::Scheduler, "scheduler")];
     let components = components.into_iter().filter(|&(role, _)| settings.has(role)).map(|(_, name)| name).collect();
     server.bootstrap(Bootstrap { advertised, components }).await.context("cannot make the built-in objects")?;

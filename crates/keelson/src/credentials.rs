@@ -8,6 +8,7 @@ use anyhow::Context;
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
 use keelson_api::{user::MASTERS, yaml};
 use keelson_auth::{Authority, KeyError, TokenSigner};
+use keelson_server::StoredProtobuf;
 use keelson_store::write_atomically;
 use serde_json::json;
 
@@ -17,6 +18,10 @@ pub fn authority(data_dir: &Path) -> anyhow::Result<Authority> {
 
 pub fn token_signer(data_dir: &Path) -> anyhow::Result<TokenSigner> {
     load_or_make(data_dir, "tokens.pem", TokenSigner::generate, TokenSigner::from_pem)
+}
+
+pub fn codec(data_dir: &Path) -> anyhow::Result<StoredProtobuf> {
+    load_or_make(data_dir, "secrets.key", StoredProtobuf::generate_key, StoredProtobuf::with_key)
 }
 
 fn load_or_make<T>(
@@ -33,9 +38,7 @@ fn load_or_make<T>(
         }
         anyhow::Ok(parse(&fs::read_to_string(&path)?)?)
     };
-    load().with_context(|| {
-        format!("cannot use the key in {} (restore it, or remove it to get a new one)", path.display())
-    })
+    load().with_context(|| format!("cannot use the key in {}; restore it from a backup", path.display()))
 }
 
 pub fn write_kubeconfig(path: &Path, authority: &Authority, server: SocketAddr) -> anyhow::Result<()> {

@@ -3,7 +3,9 @@
 mod api_role;
 mod credentials;
 mod features;
+mod images;
 mod manifests;
+mod node_role;
 mod settings;
 mod up;
 
@@ -11,7 +13,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 
-use crate::settings::Settings;
+use crate::images::ImageCommand;
+use crate::settings::{DataDir, Settings};
 
 /// Kubernetes 1.34 in one small binary.
 #[derive(Parser)]
@@ -19,6 +22,11 @@ use crate::settings::Settings;
 enum Command {
     /// Run a cluster in the foreground.
     Up(Box<Settings>),
+    /// Import, list or remove container images.
+    #[command(subcommand)]
+    Image(ImageCommand),
+    /// Remove the containers, mounts, links and rules of a stopped cluster. Its objects and images stay.
+    Reset(DataDir),
     /// List the feature gates and what each does here.
     Features,
 }
@@ -44,6 +52,8 @@ fn run() -> anyhow::Result<()> {
     }
     match command {
         Command::Up(settings) => up::run(*settings),
+        Command::Image(command) => images::run(command),
+        Command::Reset(data_dir) => node_role::reset(&data_dir.path),
         Command::Features => features::print(),
     }
 }

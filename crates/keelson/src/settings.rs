@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use ipnet::Ipv4Net;
@@ -76,6 +77,10 @@ pub struct Settings {
     #[arg(long, env = "KEELSON_SERVICE_CLUSTER_IP_RANGE", value_name = "RANGE", default_value = "10.43.0.0/16")]
     pub service_cluster_ip_range: Ipv4Net,
 
+    /// How often old revisions are dropped. Watches and paged lists can reach back one to two of these.
+    #[arg(long, env = "KEELSON_ETCD_COMPACTION_INTERVAL", value_name = "TIME", default_value = "5m", value_parser = period)]
+    pub etcd_compaction_interval: Duration,
+
     /// The least severe messages to log: error, warn, info or debug.
     #[arg(long, env = "KEELSON_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     pub log_level: tracing::Level,
@@ -86,6 +91,11 @@ fn default_data_dir() -> PathBuf {
         Some(home) => home.join(".local/share/keelson"),
         None => "/var/lib/keelson".into(),
     }
+}
+
+fn period(text: &str) -> Result<Duration, &'static str> {
+    let parsed = text.parse().ok().filter(jiff::SignedDuration::is_positive);
+    parsed.map(|period| period.unsigned_abs()).ok_or("write a time above zero, such as 90s or 5m")
 }
 
 impl Settings {

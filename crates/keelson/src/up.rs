@@ -4,7 +4,8 @@ use anyhow::anyhow;
 use futures_util::FutureExt;
 use keelson_admission::Chain;
 use keelson_api::gates::FeatureGates;
-use keelson_auth::component;
+use keelson_api::user::{MASTERS, User};
+use keelson_auth::rbac;
 use keelson_client::{Caches, Client};
 use keelson_store::DataFolder;
 use tokio::signal::unix::{SignalKind, signal};
@@ -14,6 +15,7 @@ use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::Subscriber
 
 use crate::api_role::{self, ApiRole};
 use crate::manifests;
+use crate::node_role::{self, Machine};
 use crate::settings::{Role, Settings};
 
 /// Work that should never end. If any does, so does the process, so that a service manager starts it afresh.
@@ -54,23 +56,34 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     let admission = Chain::new(&settings.enable_admission_plugins, &settings.disable_admission_plugins)?;
     let manifests = manifests::read(&settings.apply)?;
 
+    let machine = settings.has(Role::Node).then(Machine::claim).transpose()?;
     let (folder, mut tasks) = (DataFolder::claim(&settings.data_dir.path)?, Tasks::default());
     let ApiRole { server, root_ca_pem } = api_role::start(&settings, &folder, gates, admission, &mut tasks).await?;
-    let connect = move |user: &str, manager: &str| -> Client { server.client(component(user), manager) };
-    let caches = Caches::new(connect("system:keelson:caches", "keelson"));
+    let connect = {
+        let server = server.clone();
+        move |user: User, manager: &str| -> Client { server.client(user, manager) }
+    };
+    let caches = Caches::new(connect(User::authenticated(rbac::CACHES, &[]), "keelson"));
 
     if settings.has(Role::Controllers) {
         let config = keelson_controllers::Config { cluster_cidr: settings.cluster_cidr.into(), root_ca_pem };
         let connect = connect.clone();
         let as_controller =
-            move |name: &str| connect(&format!("system:serviceaccount:kube-system:{name}"), "kube-controller-manager");
+            move |name: &str| connect(User::service_account("kube-system", name), "kube-controller-manager");
         tasks.spawn("the controllers", keelson_controllers::run(config, as_controller, caches.clone()));
     }
     if settings.has(Role::Scheduler) {
-        let client = connect("system:kube-scheduler", "kube-scheduler");
+        let client = connect(User::authenticated("system:kube-scheduler", &[]), "kube-scheduler");
         tasks.spawn("the scheduler", keelson_scheduler::run(client, caches.clone()));
     }
-    tokio::spawn(manifests::apply(connect("system:keelson:manifests", "keelson"), manifests));
+    if let Some(machine) = machine {
+        let access = node_role::start(&settings, machine, folder.path(), &connect, caches, &mut tasks).await?;
+        server.attach_node(&settings.node_name()?, access);
+    }
+    tokio::spawn(manifests::apply(
+        connect(User::authenticated("system:keelson:manifests", &[MASTERS]), "keelson"),
+        manifests,
+    ));
 
     tokio::select! {
         Some(failure) = tasks.0.join_next() => return Err(failure.unwrap_or_else(anyhow::Error::from)),

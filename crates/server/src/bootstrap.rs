@@ -3,11 +3,12 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{try_join, try_join_all};
 use ipnet::Ipv4Net;
 use keelson_api::core::v1::{Endpoints, Namespace, Service};
 use keelson_api::discovery::v1::EndpointSlice;
 use keelson_api::networking::v1::ServiceCIDR;
+use keelson_api::user::{MASTERS, User};
 use keelson_api::{ApiError, ApiResult, BuiltIn, Served, Time};
 use keelson_client::{Caches, Client, Patch, Selection, Target, WorkQueue};
 use serde_json::{Value, json};
@@ -15,6 +16,10 @@ use serde_json::{Value, json};
 use crate::Server;
 
 pub(crate) const IDENTITY: &str = "system:apiserver";
+
+pub(crate) fn identity() -> User {
+    User::authenticated(IDENTITY, &[MASTERS])
+}
 
 /// What the built-in objects say about this server.
 pub struct Bootstrap {
@@ -27,7 +32,7 @@ pub struct Bootstrap {
 impl Server {
     /// Makes the built-in objects, and puts them back whenever they change. Call it before serving.
     pub async fn bootstrap(&self, bootstrap: Bootstrap) -> ApiResult<()> {
-        let client = self.client(keelson_auth::component(IDENTITY), "kube-apiserver");
+        let client = self.client(identity(), "kube-apiserver");
         let range = self.pipeline.parts.service_range;
         if let Ok(held) = client.get::<ServiceCIDR>("", "kubernetes").await
             && let Some(held) = held.spec.cidrs.first().filter(|&held| *held != range.to_string())
@@ -40,7 +45,7 @@ impl Server {
         self.pipeline.report_components(IDENTITY, &bootstrap.components).await?;
         let stages = Arc::new([cluster_wide(range), api_service(range, bootstrap.advertised)]);
         apply(&client, &*stages).await?;
-        mark_range_ready(&client).await?;
+        try_join(mark_range_ready(&client), crate::default_policy::ensure(&client)).await?;
 
         let (queue, caches) = (WorkQueue::default(), Caches::new(client.clone()));
         let named = |name: &str| Selection { fields: format!("metadata.name={name}"), ..Selection::default() };

@@ -2,9 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use keelson_admission::Cluster;
 use keelson_api::meta::v1::TypeMeta;
-use keelson_api::{BUILT_INS, BuiltIn, Object, ObjectKey, Resource, Shared, Subresource, json};
+use keelson_api::{BUILT_INS, BuiltIn, Cluster, Object, ObjectKey, Resource, Shared, Subresource, json};
 use keelson_kinds::Rules;
 use keelson_merge::Schema;
 use keelson_store::{Collection, Store};
@@ -120,13 +119,13 @@ pub(crate) fn versions(endpoints: &[Arc<Endpoint>]) -> impl Iterator<Item = &[Ar
 }
 
 impl Cluster for Catalog {
-    fn get(&self, resource: &Resource, key: &ObjectKey) -> Option<Shared> {
+    fn object(&self, resource: &Resource, key: &ObjectKey) -> Option<Shared> {
         let endpoint = self.of(resource)?;
         endpoint.collection.get(key).map(|stored| endpoint.served(&stored))
     }
 
-    fn all(&self, resource: &Resource) -> Vec<Shared> {
+    fn objects(&self, resource: &Resource, namespace: &str) -> Vec<Shared> {
         let Some(endpoint) = self.of(resource) else { return Vec::new() };
-        endpoint.collection.in_namespace("").iter().map(|stored| endpoint.served(stored)).collect()
+        endpoint.collection.in_namespace(namespace).iter().map(|stored| endpoint.served(stored)).collect()
     }
 }

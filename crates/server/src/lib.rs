@@ -3,8 +3,10 @@
 mod bootstrap;
 mod catalog;
 mod codec;
+mod default_policy;
 mod http;
 mod local;
+mod outbound;
 mod pipeline;
 mod schema;
 
@@ -27,7 +29,7 @@ pub struct Server {
 
 impl Server {
     pub fn new(parts: Parts) -> Self {
-        Self { pipeline: Arc::new(Pipeline::new(parts)), nodes: Arc::default() }
+        Self { pipeline: Pipeline::new(parts), nodes: Arc::default() }
     }
 
     /// A client in this process. It shares objects with the store, and passes every check that any caller does.

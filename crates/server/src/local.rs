@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use keelson_api::meta::v1::DeleteOptions;
 use keelson_api::user::User;
-use keelson_api::{ApiError, ApiResult, Object, Shared, Str};
+use keelson_api::{ApiError, ApiResult, FieldSelector, Object, Shared, Str};
 use keelson_client::{Discovered, Listing, Patch, Selection, Target, Transport, Watch, WatchEvent};
 
 use crate::catalog::versions;
@@ -23,8 +23,12 @@ impl Local {
     }
 
     fn begin(&self, verb: &str, target: Target<'_>) -> ApiResult<Call> {
+        self.begin_selected(verb, target, None)
+    }
+
+    fn begin_selected(&self, verb: &str, target: Target<'_>, fields: Option<&FieldSelector>) -> ApiResult<Call> {
         let Target { resource, namespace, name, subresource } = target;
-        let address = Address { name, subresource, ..Address::of(resource, namespace) };
+        let address = Address { name, subresource, fields, ..Address::of(resource, namespace) };
         let mut call = self.pipeline.begin(&self.user, verb, address)?;
         call.options.manager = self.manager.clone();
         Ok(call)
@@ -48,13 +52,14 @@ impl Transport for Local {
     }
 
     async fn list(&self, target: Target<'_>, selection: &Selection) -> ApiResult<Listing> {
-        let listed = self.pipeline.list(&self.begin("list", target)?, &query(selection)?).await?;
+        let query = query(selection)?;
+        let listed = self.pipeline.list(&self.begin_selected("list", target, Some(&query.fields))?, &query).await?;
         Ok(Listing { items: listed.items, revision: listed.metadata.resource_version.parse().unwrap_or(0) })
     }
 
     async fn watch(&self, target: Target<'_>, selection: &Selection, revision: u64) -> ApiResult<Box<dyn Watch>> {
         let query = ListQuery { version: Some(revision), ..query(selection)? };
-        Ok(Box::new(self.pipeline.watch(&self.begin("watch", target)?, &query).await?))
+        Ok(Box::new(self.pipeline.watch(&self.begin_selected("watch", target, Some(&query.fields))?, &query).await?))
     }
 
     async fn create(&self, target: Target<'_>, object: Box<dyn Object>) -> ApiResult<Shared> {

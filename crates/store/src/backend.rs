@@ -9,7 +9,7 @@ use crate::{Change, Revision, StoreError, Write};
 
 /// Turns objects into stored bytes and back.
 pub trait Codec: Send + Sync {
-    fn encode(&self, object: &dyn Object) -> Vec<u8>;
+    fn encode(&self, object: &dyn Object) -> Result<Vec<u8>, String>;
     fn decode(&self, bytes: &[u8]) -> Result<Box<dyn Object>, String>;
 }
 

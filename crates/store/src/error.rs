@@ -12,6 +12,8 @@ pub enum StoreError {
     FutureRevision { wanted: Revision, current: Revision },
     #[error("the object takes {size} bytes, and the most that can be stored is {limit}")]
     TooLarge { size: usize, limit: usize },
+    #[error("the object cannot be encoded: {0}")]
+    Encoding(String),
     #[error("the database failed: {0}")]
     Database(String),
     #[error("another Keelson is using {}; stop it, or choose another --data-dir", .0.display())]

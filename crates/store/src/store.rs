@@ -43,7 +43,7 @@ impl Store {
         let value = match &mut write.mutation {
             Mutation::Put(object) | Mutation::Renew(object) => {
                 object.meta_mut().resource_version.clear();
-                self.codec.encode(&**object)
+                self.codec.encode(&**object).map_err(StoreError::Encoding)?
             }
             Mutation::Delete => Vec::new(),
         };

@@ -13,8 +13,8 @@ use tempfile::TempDir;
 struct Json;
 
 impl Codec for Json {
-    fn encode(&self, object: &dyn Object) -> Vec<u8> {
-        json::to_vec(object)
+    fn encode(&self, object: &dyn Object) -> Result<Vec<u8>, String> {
+        Ok(json::to_vec(object))
     }
 
     fn decode(&self, bytes: &[u8]) -> Result<Box<dyn Object>, String> {

@@ -5,12 +5,11 @@ use std::sync::LazyLock;
 use keelson_api::core::v1::{Pod, PodSpec, ServiceAccount, Volume, VolumeMount};
 use keelson_api::{ApiResult, Object, Str, names, yaml};
 
-use super::Plugin;
+use super::{MIRROR_POD, Plugin};
 use crate::Request;
 
 const MOUNT_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const VOLUME_PREFIX: &str = "kube-api-access-";
-const MIRROR_POD: &str = "kubernetes.io/config.mirror";
 const ONLY_LISTED_SECRETS: &str = "kubernetes.io/enforce-mountable-secrets";
 
 static ACCESS_VOLUME: LazyLock<Volume> = LazyLock::new(|| {
@@ -30,7 +29,7 @@ impl Plugin for ServiceAccounts {
     fn mutate(&self, request: &Request<'_>, object: &mut dyn Object) -> ApiResult<()> {
         let Some(Pod { metadata, spec, .. }) = request.created_mut(object) else { return Ok(()) };
         if metadata.annotations.contains_key(MIRROR_POD) {
-            let has_credentials = !spec.service_account_name.is_empty() || !secrets_used(spec).is_empty();
+            let has_credentials = !spec.service_account_name.is_empty() || spec.secrets().next().is_some();
             let refusal = || request.forbidden("a mirror pod may not use a service account or secrets");
             return if has_credentials { Err(refusal()) } else { Ok(()) };
         }
@@ -61,8 +60,7 @@ impl Plugin for ServiceAccounts {
             matches!(account.metadata.annotations.text(ONLY_LISTED_SECRETS), "1" | "t" | "T" | "true" | "True" | "TRUE")
         };
         let Some(account) = account.filter(|account| is_strict(account)) else { return Ok(()) };
-        let mounted =
-            secrets_used(spec).into_iter().filter(|&name| !account.secrets.iter().any(|own| own.name == name));
+        let mounted = spec.mounted_secrets().filter(|&name| !account.secrets.iter().any(|own| own.name == name));
         let pulled = spec.image_pull_secrets.iter().filter(|secret| !account.image_pull_secrets.contains(secret));
         match mounted.chain(pulled.map(|secret| &secret.name)).next() {
             Some(name) => Err(request.forbidden(format_args!(
@@ -93,22 +91,4 @@ fn mount_token(spec: &mut PodSpec) {
     if needed && existing.is_none() {
         spec.volumes.push(Volume { name, ..ACCESS_VOLUME.clone() });
     }
-}
-
-/// The secrets that a pod's volumes and environment name.
-fn secrets_used(spec: &PodSpec) -> Vec<&Str> {
-    let mut used = Vec::new();
-    for source in spec.volumes.iter().map(|volume| &volume.volume_source) {
-        used.extend(source.secret.iter().map(|secret| &secret.secret_name));
-        let projections = source.projected.iter().flat_map(|projected| &projected.sources);
-        used.extend(projections.flat_map(|part| &part.secret).map(|secret| &secret.local_object_reference.name));
-    }
-    let ordinary = spec.all_containers().map(|container| (&container.env, &container.env_from));
-    let ephemeral = spec.ephemeral_containers.iter().map(|container| &container.ephemeral_container_common);
-    for (variables, sources) in ordinary.chain(ephemeral.map(|container| (&container.env, &container.env_from))) {
-        let keys = variables.iter().flat_map(|variable| &variable.value_from).flat_map(|from| &from.secret_key_ref);
-        used.extend(keys.map(|key| &key.local_object_reference.name));
-        used.extend(sources.iter().flat_map(|source| &source.secret_ref).map(|all| &all.local_object_reference.name));
-    }
-    used
 }

@@ -6,8 +6,8 @@ mod labels;
 pub use fields::FieldSelector;
 pub use labels::Selector;
 
-/// The longest selector that is read from text.
-const MAX_SELECTOR_BYTES: usize = 64 * 1024;
+/// The longest selector that is read from text. It is well under what a URL holds, so the refusal can name its cause.
+const MAX_SELECTOR_BYTES: usize = 32 * 1024;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("invalid selector: {0}")]

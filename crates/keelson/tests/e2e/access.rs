@@ -35,6 +35,25 @@ fn only_the_administrator_gets_in() {
 }
 
 #[test]
+fn a_token_has_the_rights_of_its_account() {
+    in_host(|| {
+        let cluster = Cluster::start("api", &[]);
+        cluster.apply(
+            "{apiVersion: v1, kind: ServiceAccount, metadata: {name: app}}
+---
+{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: app}, subjects: [{kind: ServiceAccount, name: app}],
+ roleRef: {kind: ClusterRole, name: 'system:aggregate-to-view'}}",
+        );
+        let (token, api) = (cluster.kubectl(&["create", "token", "app"]), cluster.api.connect_as(None));
+        let code = |path: &str| api.request("GET", path).bearer_auth(token.trim()).send().unwrap().status().as_u16();
+        let paths = ["/api/v1/namespaces/default/pods", "/api/v1/pods", "/api/v1/namespaces/default/secrets"];
+        assert_eq!(paths.map(code), [200, 403, 403]);
+        cluster.kubectl(&["delete", "serviceaccount", "app"]);
+        assert_eq!(paths.map(code), [401; 3]);
+    });
+}
+
+#[test]
 fn both_versions_of_http_are_spoken() {
     in_host(|| {
         let cluster = Cluster::start("api", &[]);

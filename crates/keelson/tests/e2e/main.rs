@@ -4,5 +4,7 @@
 mod harness;
 
 mod access;
+mod api;
 mod durability;
+mod node;
 mod startup;

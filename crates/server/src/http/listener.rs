@@ -21,7 +21,8 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(90);
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(180);
 const MAX_STREAMS: u32 = 1000;
-const MAX_HEAD_BYTES: u32 = 256 * 1024;
+/// A URL cannot be longer. Clients that are told so refuse in clear words, where the connection could only be reset.
+const MAX_HEAD_BYTES: u32 = 64 * 1024;
 
 #[derive(Clone)]
 pub struct Tls {

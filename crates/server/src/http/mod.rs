@@ -2,6 +2,7 @@
 
 mod body;
 mod discovery;
+mod identity;
 mod listener;
 mod lists;
 mod logs;
@@ -20,10 +21,9 @@ use std::{sync::Arc, time::Instant};
 
 use http::Request;
 use hyper::body::Incoming;
-use keelson_api::user::User;
-use keelson_api::{ApiError, ApiResult, Time};
-use keelson_auth::CertifiedUser;
+use keelson_api::FieldSelector;
 
+use self::identity::Peer;
 pub use self::listener::Tls;
 pub use self::logs::NodeAccess;
 pub(crate) use self::logs::Nodes;
@@ -31,13 +31,7 @@ use self::query::Query;
 use self::response::Response;
 use self::route::Route;
 use crate::Server;
-
-/// What the client showed in its handshake.
-enum Peer {
-    Anonymous,
-    Certified(CertifiedUser),
-    Untrusted,
-}
+use crate::pipeline::Address;
 
 struct Front {
     server: Server,
@@ -50,28 +44,20 @@ impl Front {
         let (started, (head, body)) = (Instant::now(), request.into_parts());
         let (segments, query) = (route::segments(head.uri.path()), Query::parse(head.uri.query().unwrap_or_default()));
         let route = Route::of(&head.method, &segments, query.flag("watch") == Some(true));
-        let outcome = match (authenticate(&peer, &head.headers), &route) {
+        let outcome = match (identity::identify(&self.server.pipeline, &peer, &head.headers), &route) {
             (Err(refusal), _) => Err(refusal),
-            (Ok(user), Route::Resource { verb, address }) => match self.server.pipeline.begin(&user, verb, *address) {
-                Ok(call) => self.serve_resource(call, verb, &head, &query, body).await,
-                Err(refusal) => Err(refusal),
-            },
+            (Ok(user), Route::Resource { verb, address }) => {
+                let selects = matches!(*verb, "list" | "watch");
+                let fields: Option<FieldSelector> = selects.then(|| query.text("fieldSelector").parse().ok()).flatten();
+                match self.server.pipeline.begin(&user, verb, Address { fields: fields.as_ref(), ..*address }) {
+                    Ok(call) => self.serve_resource(call, verb, &head, &query, body).await,
+                    Err(refusal) => Err(refusal),
+                }
+            }
             (Ok(user), Route::Path(segments)) => self.serve_path(&user, &head, segments, &query).await,
         };
         let response = outcome.unwrap_or_else(|error| response::refusal(&error));
         self.metrics.observe(&self.server.pipeline.catalog, &route, response.status(), started.elapsed());
         response
-    }
-}
-
-fn authenticate(peer: &Peer, headers: &http::HeaderMap) -> ApiResult<Arc<User>> {
-    // Running the request as the caller itself would mislead.
-    if headers.contains_key("impersonate-user") {
-        return Err(ApiError::new(403, "Forbidden", "Keelson does not support impersonation yet"));
-    }
-    match peer {
-        Peer::Certified(certified) if Time::now() <= certified.expires => Ok(certified.user.clone()),
-        Peer::Anonymous if !headers.contains_key(http::header::AUTHORIZATION) => Ok(Arc::new(User::anonymous())),
-        _ => Err(ApiError::unauthorized()),
     }
 }

@@ -3,6 +3,7 @@
 use http::{Method, request::Parts};
 use keelson_api::user::User;
 use keelson_api::{ApiError, ApiResult, KUBERNETES_VERSION};
+use keelson_auth::ISSUER;
 use serde_json::json;
 
 use super::query::Query;
@@ -33,6 +34,10 @@ impl Front {
             [name @ ("healthz" | "livez" | "readyz")] => Ok(self.health(name, &CHECKS, query).await),
             [name @ ("healthz" | "livez" | "readyz"), check] if CHECKS.contains(&check) => {
                 Ok(self.health(name, &[check], query).await)
+            }
+            [".well-known", "openid-configuration"] => Ok(issuer_metadata()),
+            ["openid", "v1", "jwks"] => {
+                Ok(response::whole(200, "application/jwk-set+json", pipeline.parts.tokens.key_set().to_string()))
             }
             ["metrics"] => self.metrics.respond(pipeline),
             ["openapi", ref rest @ ..] => self.openapi.respond(&pipeline.catalog, head, rest, query).await,
@@ -69,6 +74,14 @@ impl Front {
             (false, _) => response::text(500, format!("{report}{name} check failed\n")),
         }
     }
+}
+
+fn issuer_metadata() -> Response {
+    let metadata = json!({
+        "issuer": ISSUER, "jwks_uri": format!("{ISSUER}/openid/v1/jwks"), "response_types_supported": ["id_token"],
+        "subject_types_supported": ["public"], "id_token_signing_alg_values_supported": ["ES256"],
+    });
+    response::whole(200, "application/json", metadata.to_string())
 }
 
 fn version() -> Response {

@@ -53,7 +53,7 @@ impl<'a> Route<'a> {
             Method::DELETE => "delete",
             _ => "unknown",
         };
-        Self::Resource { verb, address: Address { group, version, plural, namespace, name, subresource } }
+        Self::Resource { verb, address: Address { group, version, plural, namespace, name, subresource, fields: None } }
     }
 }
 
@@ -77,7 +77,10 @@ mod tests {
             let (method, path) = request.split_once(' ').unwrap();
             let described = match Route::of(&method.parse().unwrap(), &segments(path), false) {
                 Route::Path(parts) => parts.join(","),
-                Route::Resource { verb, address: Address { group, version, plural, namespace, name, subresource } } => {
+                Route::Resource {
+                    verb,
+                    address: Address { group, version, plural, namespace, name, subresource, .. },
+                } => {
                     format!("{verb} {}", [group, version, namespace, plural, name, subresource].join("|"))
                 }
             };

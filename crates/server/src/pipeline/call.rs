@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keelson_admission::{Operation, Request};
+use keelson_admission::Notes;
 use keelson_api::authentication::v1::TokenRequest;
 use keelson_api::autoscaling::v1::Scale;
 use keelson_api::core::v1::Binding;
@@ -10,14 +10,12 @@ use keelson_api::json::Remarks;
 use keelson_api::meta::v1::{StatusCause, TypeMeta};
 use keelson_api::policy::v1::Eviction;
 use keelson_api::user::User;
-use keelson_api::{ApiError, ApiResult, Kind, Object, ObjectKey, Resource, Shared, Str, Time};
+use keelson_api::{ApiError, ApiResult, FieldSelector, Kind, Object, ObjectKey, Resource, Shared, Str, Time};
+use keelson_auth::{Subject, rbac};
 use keelson_kinds::{Context, Rules};
-use parking_lot::Mutex;
 
 use super::Pipeline;
 use crate::catalog::Endpoint;
-
-const MAX_WARNINGS: usize = 100;
 
 /// What a request's path names. Parts that it lacks are empty.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -28,12 +26,23 @@ pub(crate) struct Address<'a> {
     pub namespace: &'a str,
     pub name: &'a str,
     pub subresource: &'a str,
+    /// That of a list or a watch, which may narrow it to what the caller may see.
+    pub fields: Option<&'a FieldSelector>,
 }
 
 impl<'a> Address<'a> {
     pub(crate) fn of(resource: &'a Resource, namespace: &'a str) -> Self {
         let Resource { group, version, plural, .. } = resource;
         Self { group, version, plural, namespace, ..Self::default() }
+    }
+
+    /// What the caller needs the right to.
+    pub(crate) fn subject(self) -> Subject<'a> {
+        let Self { group, plural: resource, namespace, name, subresource, fields, .. } = self;
+        let pinned = |field: &str| fields.and_then(|fields| fields.required_value(field)).unwrap_or_default();
+        let namespace = if group.is_empty() && resource == "namespaces" { name } else { namespace };
+        let name = if name.is_empty() { pinned("metadata.name") } else { name };
+        Subject::Resource { group, resource, subresource, namespace, name, node: pinned("spec.nodeName") }
     }
 }
 
@@ -58,7 +67,7 @@ pub(crate) struct Call {
     pub key: ObjectKey,
     pub subresource: Str,
     pub options: WriteOptions,
-    warnings: Mutex<Vec<String>>,
+    pub notes: Arc<Notes>,
 }
 
 /// A refusal of the request's options, such as `ListOptions`, rather than of an object.
@@ -70,12 +79,16 @@ pub(crate) fn invalid_options(kind: &str, field: &str, reason: &str, message: &s
 impl Call {
     pub(super) fn new(user: Arc<User>, endpoint: Arc<Endpoint>, key: ObjectKey, subresource: &str) -> Self {
         let (subresource, options) = (subresource.into(), WriteOptions::default());
-        Self { user, endpoint, key, subresource, options, warnings: Mutex::default() }
+        Self { user, endpoint, key, subresource, options, notes: Arc::default() }
     }
 
     /// The same caller's request for a whole object of the same resource, as a step of this one.
     pub(super) fn step(&self, key: ObjectKey) -> Self {
-        Self { options: self.options.clone(), ..Self::new(self.user.clone(), self.endpoint.clone(), key, "") }
+        Self {
+            options: self.options.clone(),
+            notes: self.notes.clone(),
+            ..Self::new(self.user.clone(), self.endpoint.clone(), key, "")
+        }
     }
 
     /// An empty object of the kind that the request's body holds, with its type set.
@@ -101,16 +114,11 @@ impl Call {
     }
 
     pub(crate) fn warn(&self, warnings: impl IntoIterator<Item = String>) {
-        let mut held = self.warnings.lock();
-        for warning in warnings {
-            if held.len() < MAX_WARNINGS && !held.contains(&warning) {
-                held.push(warning);
-            }
-        }
+        warnings.into_iter().for_each(|warning| self.notes.warn(warning));
     }
 
     pub(crate) fn take_warnings(&self) -> Vec<String> {
-        std::mem::take(&mut self.warnings.lock())
+        self.notes.take_warnings()
     }
 
     /// Deals with unknown and repeated fields as the caller asked. The error is the text of a refusal.
@@ -174,28 +182,10 @@ impl Pipeline {
         Context { gates: &self.parts.gates, user: &call.user, now: Time::now(), subresource }
     }
 
-    pub(super) fn admission_request<'a>(
-        &'a self,
-        call: &'a Call,
-        operation: Operation,
-        name: &'a str,
-        old: Option<&'a dyn Object>,
-    ) -> Request<'a> {
-        let Call { user, endpoint, key, subresource, .. } = call;
-        let (resource, namespace) = (endpoint.resource, &key.namespace);
-        Request { operation, resource, subresource, namespace, name, user, old, cluster: &self.catalog }
-    }
-
-    /// Defaults, admits and validates a body that is acted on and never stored, such as an Eviction.
-    pub(super) fn admit_transient(&self, call: &Call, body: &mut dyn Object) -> ApiResult<()> {
-        let type_meta = call.new_body().type_meta().clone();
-        let rules = keelson_kinds::rules_for_body(&type_meta.kind).unwrap_or(call.endpoint.rules);
-        let request = self.admission_request(call, Operation::Create, &call.key.name, None);
-        rules.set_defaults(body);
-        self.parts.admission.mutate(&request, body)?;
-        *body.type_meta_mut() = type_meta;
-        validate(call, rules, body, None, &Context { subresource: "", ..self.context(call) })?;
-        self.parts.admission.validate(&request, body)
+    /// Refuses a role or a binding that grants more than its author holds.
+    pub(super) fn check_grant(&self, call: &Call, new: &dyn Object, old: Option<&dyn Object>) -> ApiResult<()> {
+        let checked = rbac::check_grant(&call.user, new, old, &self.catalog);
+        checked.map_err(|why| ApiError::forbidden(call.endpoint.resource, &new.meta().name, why))
     }
 }
 

@@ -20,7 +20,7 @@ impl Pipeline {
             ownership::record_update(call, None, &mut *body);
             return self.insert(call, body).await;
         }
-        self.admit_transient(call, &mut *body)?;
+        self.admit_transient(call, &mut body).await?;
         if let Some(binding) = body.downcast_ref() {
             self.bind(call, binding).await?;
         } else if let Some(eviction) = body.downcast_ref() {
@@ -39,25 +39,27 @@ impl Pipeline {
         *object.type_meta_mut() = endpoint.type_meta.clone();
         let meta = object.meta_mut();
         (meta.deletion_timestamp, meta.deletion_grace_period_seconds) = (None, None);
-        let generates_name = meta.name.is_empty() && !meta.generate_name.is_empty();
-        let known_as = if generates_name { meta.generate_name.clone() } else { meta.name.clone() };
+        let known_as = if meta.name.is_empty() { meta.generate_name.clone() } else { meta.name.clone() };
         let request = self.admission_request(call, Operation::Create, &known_as, None);
-        self.parts.admission.mutate(&request, &mut *object)?;
+        self.parts.admission.mutate(&request, &mut object).await?;
+        self.check_grant(call, &*object, None)?;
 
-        let mut name = known_as.clone();
+        // A webhook may have named it.
+        let mut name = object.meta().name.clone();
+        let generates_name = name.is_empty() && !object.meta().generate_name.is_empty();
         for _ in 0..ATTEMPTS {
             // A copy has no spare capacity, which suits what is kept for long.
             let mut attempt = object.clone_object();
             let meta = attempt.meta_mut();
             (meta.uid, meta.creation_timestamp) = (format_str!("{}", uuid::Uuid::new_v4()), Time::now());
             if generates_name {
-                name = names::generate(&known_as);
+                name = names::generate(&meta.generate_name);
                 meta.name = name.clone();
             }
             endpoint.rules.prepare(&mut *attempt, None, &context);
             let allocation = self.allocate(call, &mut *attempt, None)?;
             validate(call, endpoint.rules, &*attempt, None, &context)?;
-            self.parts.admission.validate(&request, &*attempt)?;
+            self.parts.admission.validate(&request, &*attempt).await?;
             if attempt.meta().revision() != 0 {
                 return Err(ApiError::new(500, "", "resourceVersion should not be set on objects to be created"));
             }

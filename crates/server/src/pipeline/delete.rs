@@ -1,7 +1,7 @@
 //! Deletion: at once, or by marks that give an object's grace period and finalizers their time.
 
 use futures_util::{StreamExt, stream};
-use keelson_admission::Operation;
+use keelson_admission::{Operation, Request};
 use keelson_api::core::v1::Namespace;
 use keelson_api::meta::v1::{DeleteOptions, ObjectMeta};
 use keelson_api::{ApiResult, Object, Shared, Time};
@@ -29,7 +29,7 @@ impl Pipeline {
                 call.require(&*old, wanted.uid.as_ref(), wanted.resource_version.as_ref())?;
             }
             let request = self.admission_request(call, Operation::Delete, &call.key.name, Some(&*old));
-            self.parts.admission.validate(&request, &*old)?;
+            self.parts.admission.validate(&Request { options: Some(options), ..request }, &*old).await?;
 
             let mut marked = mark(call.endpoint.rules, &*old, options, Time::now());
             let deletion = if is_free_to_go(&*marked) {

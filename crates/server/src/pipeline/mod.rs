@@ -1,5 +1,6 @@
 //! The verbs, written once for every kind: authorize, default, admit, validate, store.
 
+mod admission;
 mod allocation;
 mod call;
 mod components;
@@ -15,14 +16,14 @@ mod tokens;
 mod update;
 mod watch;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use ipnet::Ipv4Net;
-use keelson_admission::{Chain, Cluster};
+use keelson_admission::Chain;
 use keelson_api::gates::FeatureGates;
 use keelson_api::user::User;
-use keelson_api::{ApiError, ApiResult, Object, ObjectKey, Resource, Served, Shared};
-use keelson_auth::{Access, Authorizer, Subject, TokenSigner};
+use keelson_api::{ApiError, ApiResult, Cluster, Object, ObjectKey, Served, Shared};
+use keelson_auth::{Access, Subject, TokenSigner};
 use keelson_store::{Change, Mutation, Revision, Store, StoreError, Write};
 
 pub(crate) use self::call::{Address, Call, FieldValidation, WriteOptions, invalid_options};
@@ -31,11 +32,11 @@ pub(crate) use self::edit::Edit;
 pub(crate) use self::list::{ListQuery, Listed};
 pub(crate) use self::watch::{Event, EventType, Watcher};
 use crate::catalog::Catalog;
+use crate::outbound::Outbound;
 
 /// What a server is made of.
 pub struct Parts {
     pub store: Store,
-    pub authorizer: Box<dyn Authorizer>,
     pub admission: Chain,
     pub gates: FeatureGates,
     pub tokens: TokenSigner,
@@ -45,23 +46,20 @@ pub struct Parts {
 pub(crate) struct Pipeline {
     pub parts: Parts,
     pub catalog: Catalog,
+    pub outbound: Outbound,
+    this: Weak<Self>,
 }
 
 impl Pipeline {
-    pub(crate) fn new(parts: Parts) -> Self {
-        Self { catalog: Catalog::new(&parts.store), parts }
+    pub(crate) fn new(parts: Parts) -> Arc<Self> {
+        let catalog = Catalog::new(&parts.store);
+        Arc::new_cyclic(|this| Self { parts, catalog, outbound: Outbound::default(), this: this.clone() })
     }
 
     /// The only way to get a [`Call`], which every verb needs: so none runs unauthorized.
     pub(crate) fn begin(&self, user: &Arc<User>, verb: &str, address: Address<'_>) -> ApiResult<Call> {
-        let Address { group, version, plural, namespace, name, subresource } = address;
-        let subject = Subject::Resource { group, resource: plural, subresource, namespace, name };
-        let access = Access { user, verb, subject };
-        if !self.parts.authorizer.allows(&access) {
-            let (group, plural) = (group.into(), plural.into());
-            let resource = Resource { group, plural, ..Resource::default() };
-            return Err(ApiError::forbidden(&resource, name, access));
-        }
+        let Address { group, version, plural, namespace, name, subresource, .. } = address;
+        Access { user, verb, subject: address.subject() }.require(&self.catalog)?;
         let endpoint = self.catalog.find(group, version, plural).ok_or_else(ApiError::no_such_path)?;
         let verbs = endpoint.verbs(subresource).ok_or_else(ApiError::no_such_path)?;
         let lacks_namespace = endpoint.resource.namespaced && namespace.is_empty();
@@ -85,11 +83,7 @@ impl Pipeline {
     }
 
     pub(crate) fn authorize_path(&self, user: &User, verb: &str, path: &str) -> ApiResult<()> {
-        let access = Access { user, verb, subject: Subject::Path(path) };
-        if self.parts.authorizer.allows(&access) {
-            return Ok(());
-        }
-        Err(ApiError::new(403, "Forbidden", format_args!("forbidden: {access}")))
+        Access { user, verb, subject: Subject::Path(path) }.require(&self.catalog)
     }
 
     pub(crate) async fn get(&self, call: &Call) -> ApiResult<Shared> {
@@ -108,7 +102,7 @@ impl Pipeline {
 
     /// Another object that a verb depends on.
     fn related<T: Served>(&self, key: &ObjectKey) -> ApiResult<Arc<T>> {
-        let found = self.catalog.get(T::resource(), key).and_then(|object| object.downcast_arc());
+        let found = self.catalog.object(T::resource(), key).and_then(|object| object.downcast_arc());
         found.ok_or_else(|| ApiError::not_found(T::resource(), &key.name))
     }
 

@@ -1,9 +1,8 @@
 //! The actions on a pod: binding and eviction.
 
-use keelson_admission::Cluster;
 use keelson_api::core::v1::{Binding, Pod, PodCondition};
 use keelson_api::policy::v1::{Eviction, PodDisruptionBudget};
-use keelson_api::{ApiError, ApiResult, Selector, Served, Time};
+use keelson_api::{ApiError, ApiResult, Cluster, Selector, Served, Time};
 use keelson_store::Mutation;
 
 use super::call::if_set;
@@ -69,7 +68,7 @@ impl Pipeline {
             budget.metadata.namespace == pod.metadata.namespace
                 && selector.is_some_and(|selector| selector.matches(&pod.metadata.labels))
         };
-        let budgets = self.catalog.all(PodDisruptionBudget::resource());
+        let budgets = self.catalog.objects(PodDisruptionBudget::resource(), "");
         match budgets.iter().filter_map(|budget| budget.downcast_ref()).find(guards) {
             Some(budget) if pod.is_active() && pod.status.phase != "Pending" => {
                 let why = format!("Keelson does not yet keep count of the disruption budget {}", budget.metadata.name);

@@ -2,11 +2,12 @@ use keelson_admission::Operation;
 use keelson_api::coordination::v1::Lease;
 use keelson_api::meta::v1::{ObjectMeta, StatusCause};
 use keelson_api::{ApiError, ApiResult, Object, Shared};
+use keelson_auth::Access;
 use keelson_store::Mutation;
 
 use super::call::{if_set, validate};
 use super::delete::is_free_to_go;
-use super::{Call, Edit, Pipeline, ownership};
+use super::{Address, Call, Edit, Pipeline, ownership};
 
 pub(crate) struct Updated {
     pub object: Shared,
@@ -50,7 +51,8 @@ impl Pipeline {
     }
 
     fn authorize_creation(&self, call: &Call) -> ApiResult<()> {
-        self.begin(&call.user, "create", super::Address::of(call.endpoint.resource, &call.key.namespace)).map(drop)
+        let address = Address { name: &call.key.name, ..Address::of(call.endpoint.resource, &call.key.namespace) };
+        Access { user: &call.user, verb: "create", subject: address.subject() }.require(&self.catalog)
     }
 
     /// Gives nothing if another write came first.
@@ -59,12 +61,13 @@ impl Pipeline {
         let request = self.admission_request(call, Operation::Update, &call.key.name, Some(&**old));
         check_version(call, &**old, new.meta())?;
         *new.type_meta_mut() = endpoint.type_meta.clone();
-        self.parts.admission.mutate(&request, &mut *new)?;
+        self.parts.admission.mutate(&request, &mut new).await?;
         keep_system_metadata(old.meta(), new.meta_mut());
+        self.check_grant(call, &*new, Some(&**old))?;
         endpoint.rules.prepare(&mut *new, Some(&**old), &context);
         let allocation = self.allocate(call, &mut *new, Some(&**old))?;
         validate(call, endpoint.rules, &*new, Some(&**old), &context)?;
-        self.parts.admission.validate(&request, &*new)?;
+        self.parts.admission.validate(&request, &*new).await?;
 
         if ownership::changes_nothing(&**old, &mut *new) {
             return Ok(Some(old.clone()));

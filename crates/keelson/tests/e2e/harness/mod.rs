@@ -65,6 +65,12 @@ impl Cluster {
         self.restart();
     }
 
+    /// The same, with other roles from now on.
+    pub fn restart_as(&mut self, roles: &str) {
+        self.flags[1] = roles.into();
+        self.restart();
+    }
+
     pub fn data_dir(&self) -> PathBuf {
         self.folder.path().join("data")
     }

@@ -3,40 +3,44 @@
 use std::fmt;
 
 use keelson_api::user::{MASTERS, User};
+use keelson_api::{ApiError, ApiResult, Cluster, Resource};
 
-/// The group of the controllers, the scheduler and the node when they run inside the server.
-const COMPONENTS: &str = "system:keelson:components";
-/// What anyone may read, so that load balancers and installers need no credentials.
-const PUBLIC_PATHS: [&str; 5] = ["/healthz", "/livez", "/readyz", "/version", "/version/"];
-
+#[derive(Clone, Copy)]
 pub struct Access<'a> {
     pub user: &'a User,
     pub verb: &'a str,
     pub subject: Subject<'a>,
 }
 
+#[derive(Clone, Copy)]
 pub enum Subject<'a> {
-    Resource { group: &'a str, resource: &'a str, subresource: &'a str, namespace: &'a str, name: &'a str },
+    Resource {
+        group: &'a str,
+        resource: &'a str,
+        subresource: &'a str,
+        namespace: &'a str,
+        name: &'a str,
+        /// The one node to which a list's field selector narrows it, if it does.
+        node: &'a str,
+    },
     Path(&'a str),
 }
 
-pub trait Authorizer: Send + Sync {
-    fn allows(&self, access: &Access<'_>) -> bool;
-}
-
-/// Lets in the administrators and the built-in components, and nobody else.
-pub struct Bootstrap;
-
-impl Authorizer for Bootstrap {
-    fn allows(&self, access: &Access<'_>) -> bool {
-        let public = matches!(access.subject, Subject::Path(path) if PUBLIC_PATHS.contains(&path));
-        access.user.is_in(MASTERS) || access.user.is_in(COMPONENTS) || (public && access.verb == "get")
+impl Access<'_> {
+    pub fn is_allowed(&self, cluster: &dyn Cluster) -> bool {
+        self.user.is_in(MASTERS) || crate::nodes::allows(self, cluster) || crate::rbac::allows(self, cluster)
     }
-}
 
-/// The identity of a component that runs inside the server.
-pub fn component(name: &str) -> User {
-    User::authenticated(name, &[COMPONENTS])
+    pub fn require(&self, cluster: &dyn Cluster) -> ApiResult<()> {
+        match self.subject {
+            _ if self.is_allowed(cluster) => Ok(()),
+            Subject::Path(_) => Err(ApiError::new(403, "Forbidden", format_args!("forbidden: {self}"))),
+            Subject::Resource { group, resource, name, .. } => {
+                let resource = Resource { group: group.into(), plural: resource.into(), ..Resource::default() };
+                Err(ApiError::forbidden(&resource, name, self))
+            }
+        }
+    }
 }
 
 /// The refusal, in the words that tools recognise.

@@ -2,7 +2,9 @@
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use ring::rand::SystemRandom;
-use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
+use ring::signature::{
+    ECDSA_P256_SHA256_FIXED, ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair, UnparsedPublicKey,
+};
 use serde_json::{Value, json};
 
 use crate::KeyError;
@@ -12,6 +14,7 @@ pub const ISSUER: &str = "https://kubernetes.default.svc.cluster.local";
 
 pub struct TokenSigner {
     key: EcdsaKeyPair,
+    key_id: String,
     header: String,
 }
 
@@ -28,7 +31,7 @@ impl TokenSigner {
         let public = rcgen::PublicKeyData::subject_public_key_info(&pair);
         let key_id = BASE64.encode(ring::digest::digest(&ring::digest::SHA256, &public));
         let header = BASE64.encode(json!({"alg": "ES256", "kid": key_id}).to_string());
-        Ok(Self { key: key.map_err(KeyError::of)?, header })
+        Ok(Self { key: key.map_err(KeyError::of)?, key_id, header })
     }
 
     pub fn sign(&self, claims: &Value) -> Result<String, KeyError> {
@@ -36,21 +39,21 @@ impl TokenSigner {
         let signature = self.key.sign(&SystemRandom::new(), signed.as_bytes()).map_err(KeyError::of)?;
         Ok(format!("{signed}.{}", BASE64.encode(signature)))
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use ring::signature::{ECDSA_P256_SHA256_FIXED, KeyPair, UnparsedPublicKey};
+    /// The claims of a token that this key signed.
+    pub fn verify(&self, token: &str) -> Option<Vec<u8>> {
+        let (signed, signature) = token.rsplit_once('.')?;
+        let claims = signed.strip_prefix(&self.header)?.strip_prefix('.')?;
+        let key = UnparsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, self.key.public_key());
+        key.verify(signed.as_bytes(), &BASE64.decode(signature).ok()?).ok()?;
+        BASE64.decode(claims).ok()
+    }
 
-    use super::*;
-
-    #[test]
-    fn a_token_carries_its_claims_under_a_valid_signature() {
-        let signer = TokenSigner::from_pem(&TokenSigner::generate().unwrap()).unwrap();
-        let token = signer.sign(&json!({"sub": "me"})).unwrap();
-        let (signed, signature) = token.rsplit_once('.').unwrap();
-        let public = UnparsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, signer.key.public_key());
-        assert!(public.verify(signed.as_bytes(), &BASE64.decode(signature).unwrap()).is_ok());
-        assert_eq!(BASE64.decode(signed.split_once('.').unwrap().1).unwrap(), br#"{"sub":"me"}"#);
+    /// The JSON Web Key Set by which others verify the tokens.
+    pub fn key_set(&self) -> Value {
+        // An uncompressed point: one byte that says so, and the two coordinates.
+        let (x, y) = self.key.public_key().as_ref()[1..].split_at(32);
+        let (x, y) = (BASE64.encode(x), BASE64.encode(y));
+        json!({"keys": [{"use": "sig", "kty": "EC", "kid": self.key_id, "crv": "P-256", "alg": "ES256", "x": x, "y": y}]})
     }
 }

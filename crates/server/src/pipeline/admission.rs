@@ -1,0 +1,93 @@
+//! What the pipeline tells admission, and does for it.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use keelson_admission::{Host, Operation, Request};
+use keelson_api::admissionregistration::v1::WebhookClientConfig;
+use keelson_api::user::User;
+use keelson_api::{ApiError, ApiResult, Object, ObjectKey, Resource, json};
+use keelson_client::Client;
+use keelson_kinds::Context;
+use serde_json::Value;
+
+use super::call::validate;
+use super::{Call, Pipeline};
+use crate::local::Local;
+
+impl Pipeline {
+    pub(crate) fn admission_request<'a>(
+        &'a self,
+        call: &'a Call,
+        operation: Operation,
+        name: &'a str,
+        old: Option<&'a dyn Object>,
+    ) -> Request<'a> {
+        Request {
+            operation,
+            resource: call.endpoint.resource,
+            subresource: &call.subresource,
+            namespace: &call.key.namespace,
+            name,
+            user: &call.user,
+            old,
+            dry_run: call.options.dry_run,
+            field_manager: &call.options.manager,
+            options: None,
+            cluster: &self.catalog,
+            host: self,
+            notes: &call.notes,
+        }
+    }
+
+    /// Defaults, admits and validates a body that is acted on and never stored, such as an Eviction.
+    pub(super) async fn admit_transient(&self, call: &Call, body: &mut Box<dyn Object>) -> ApiResult<()> {
+        let type_meta = call.new_body().type_meta().clone();
+        let rules = keelson_kinds::rules_for_body(&type_meta.kind).unwrap_or(call.endpoint.rules);
+        let request = self.admission_request(call, Operation::Create, &call.key.name, None);
+        *body.type_meta_mut() = type_meta;
+        rules.set_defaults(&mut **body);
+        self.parts.admission.mutate(&request, body).await?;
+        validate(call, rules, &**body, None, &Context { subresource: "", ..self.context(call) })?;
+        self.parts.admission.validate(&request, &**body).await
+    }
+}
+
+#[async_trait]
+impl Host for Pipeline {
+    fn client(&self) -> Client {
+        let pipeline = self.this.upgrade().expect("a pipeline that is in use is alive");
+        Client::new(std::sync::Arc::new(Local::new(pipeline, crate::bootstrap::identity(), "kube-apiserver")))
+    }
+
+    fn equivalents(&self, resource: &Resource) -> Vec<Resource> {
+        let Some(own) = self.catalog.of(resource) else { return Vec::new() };
+        let endpoints = self.catalog.endpoints();
+        let others = endpoints.iter().filter(|other| std::sync::Arc::ptr_eq(&other.collection, &own.collection));
+        others.map(|other| other.resource.clone()).filter(|other| other != resource).collect()
+    }
+
+    async fn convert(&self, object: &dyn Object, from: &Resource, to: &Resource) -> ApiResult<Box<dyn Object>> {
+        let (from, to) = self.catalog.of(from).zip(self.catalog.of(to)).ok_or_else(ApiError::no_such_path)?;
+        Ok(to.served(&from.stored(object.clone_object()).into()).clone_object())
+    }
+
+    fn decode(&self, resource: &Resource, subresource: &str, body: &Value) -> ApiResult<Box<dyn Object>> {
+        let endpoint = self.catalog.of(resource).ok_or_else(ApiError::no_such_path)?;
+        let mut object =
+            Call::new(User::anonymous().into(), endpoint.clone(), ObjectKey::default(), subresource).new_body();
+        let type_meta = object.type_meta().clone();
+        json::read_value(&mut *object, body)?;
+        if *object.type_meta() != type_meta {
+            return Err(ApiError::bad_request("its apiVersion or kind has changed"));
+        }
+        if type_meta == endpoint.type_meta {
+            endpoint.rules.set_defaults(&mut *object);
+        }
+        Ok(object)
+    }
+
+    async fn post(&self, webhook: &WebhookClientConfig, patience: Duration, body: Vec<u8>) -> Result<Vec<u8>, String> {
+        self.outbound.post(webhook, &self.catalog, patience, body).await
+    }
+}
