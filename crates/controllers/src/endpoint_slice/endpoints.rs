@@ -15,7 +15,7 @@ pub fn selects(service: &Service, pod: &Pod) -> bool {
 }
 
 pub fn is_reachable(pod: &Pod) -> bool {
-    !pod.is_finished() && !(pod.status.pod_ip.is_empty() && pod.status.pod_ips.is_empty())
+    !pod.is_finished() && (!pod.status.pod_ip.is_empty() || !pod.status.pod_ips.is_empty())
 }
 
 /// Whether a change of a pod can show in a slice.

@@ -17,10 +17,11 @@ const BUCKETS: [f64; 12] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1
 
 /// Values come from the catalog and never from the request, so their number is bounded.
 type RequestLabels = [(&'static str, &'static str); 5];
+type CodeLabel = [(&'static str, u16); 1];
 type Labels = Vec<(&'static str, String)>;
 
 pub(super) struct Metrics {
-    requests: Family<(RequestLabels, [(&'static str, u16); 1]), Counter>,
+    requests: Family<(RequestLabels, CodeLabel), Counter>,
     durations: Family<RequestLabels, Histogram, fn() -> Histogram>,
 }
 
