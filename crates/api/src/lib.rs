@@ -6,6 +6,7 @@
 
 mod cluster;
 mod codec;
+mod custom;
 mod error;
 pub mod gates;
 mod metadata;
@@ -27,6 +28,7 @@ mod generated {
 pub use cluster::{Cluster, Snapshot};
 pub use codec::{DecodeError, json, protobuf, yaml};
 pub use compact_str::{CompactString as Str, format_compact as format_str};
+pub use custom::{Custom, Mark};
 pub use error::{ApiError, ApiResult};
 pub use generated::*;
 pub use metadata::ObjectKey;

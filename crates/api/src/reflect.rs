@@ -16,7 +16,7 @@ pub struct StructInfo {
 }
 
 pub struct FieldInfo {
-    /// The JSON name. It is empty for a struct whose fields JSON flattens into the parent.
+    /// The JSON name. It is empty for a struct or a map whose members JSON flattens into the parent.
     pub name: &'static str,
     /// The protobuf number, or zero if protobuf does not carry the field.
     pub number: u8,

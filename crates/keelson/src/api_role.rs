@@ -42,7 +42,7 @@ pub async fn start(
     tasks.spawn("history compaction", store.clone().compact_every(settings.etcd_compaction_interval));
 
     let service_range = settings.service_cluster_ip_range;
-    let server = Server::new(Parts { store, admission, gates, tokens, service_range });
+    let server = Server::new(Parts { store, admission, gates, tokens, service_range, extra_resources: &[] });
     let components = [(Role::Api, "store"), (Role::Controllers, "controller-manager"), (Role::Scheduler, "scheduler")];
     let components = components.into_iter().filter(|&(role, _)| settings.has(role)).map(|(_, name)| name).collect();
     server.bootstrap(Bootstrap { advertised, components }).await.context("cannot make the built-in objects")?;

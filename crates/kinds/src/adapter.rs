@@ -14,7 +14,6 @@ use crate::{Column, Context, Conversion, Policy, Rules};
 
 pub struct Adapter<T> {
     namespaced: bool,
-    columns: &'static [Column],
     conversion: Option<Conversion>,
     kind: PhantomData<T>,
 }
@@ -22,8 +21,7 @@ pub struct Adapter<T> {
 impl<T: Strategy> Adapter<T> {
     /// The rules live as long as the process, so this is called once for each kind.
     pub fn leak(namespaced: bool) -> &'static dyn Rules {
-        let columns = T::COLUMNS.iter().map(|column| column.heading).collect::<Vec<_>>().leak();
-        Box::leak(Box::new(Self { namespaced, columns, conversion: T::conversion(), kind: PhantomData }))
+        Box::leak(Box::new(Self { namespaced, conversion: T::conversion(), kind: PhantomData }))
     }
 
     fn value_faults(&self, object: &T, is_new: bool, subresource: &str) -> Faults {
@@ -121,8 +119,8 @@ impl<T: Strategy> Rules for Adapter<T> {
         typed::<T>(object).selectable(field)
     }
 
-    fn columns(&self) -> &'static [Column] {
-        self.columns
+    fn columns(&self) -> Vec<Column<'_>> {
+        T::COLUMNS.iter().map(|column| column.heading).collect()
     }
 
     fn cells(&self, object: &dyn Object, now: Time) -> Vec<Value> {

@@ -32,12 +32,12 @@ pub struct Policy {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Column {
-    pub name: &'static str,
+pub struct Column<'a> {
+    pub name: &'a str,
     /// `string`, `integer`, `number`, `boolean` or `date`.
-    pub type_: &'static str,
-    pub format: &'static str,
-    pub description: &'static str,
+    pub type_: &'a str,
+    pub format: &'a str,
+    pub description: &'a str,
     /// Above zero, kubectl shows the column only with `-o wide`.
     pub priority: i32,
 }
@@ -81,7 +81,7 @@ pub trait Rules: Send + Sync {
     /// be selected by this field, whatever the object.
     fn field(&self, object: &dyn Object, field: &str) -> Option<Str>;
 
-    fn columns(&self) -> &'static [Column];
+    fn columns(&self) -> Vec<Column<'_>>;
 
     fn cells(&self, object: &dyn Object, now: Time) -> Vec<Value>;
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::Column;
 
 pub struct TableColumn<T> {
-    pub heading: Column,
+    pub heading: Column<'static>,
     source: Source<T>,
 }
 

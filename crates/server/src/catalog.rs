@@ -1,9 +1,13 @@
 //! The resources that are served: each a row of facts, its rules and its collection.
 
+use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
 use keelson_api::meta::v1::TypeMeta;
-use keelson_api::{BUILT_INS, BuiltIn, Cluster, Object, ObjectKey, Resource, Shared, Subresource, json};
+use keelson_api::reflect::StructInfo;
+use keelson_api::{
+    BUILT_INS, BuiltIn, Cluster, Object, ObjectKey, Resource, Shared, Str, Subresource, format_str, json,
+};
 use keelson_kinds::Rules;
 use keelson_merge::Schema;
 use keelson_store::{Collection, Store};
@@ -12,18 +16,69 @@ use serde_json::Value;
 /// Clients resolve an ambiguous name, such as `events`, to the first group that has it. Others follow these.
 const LEADING_GROUPS: [&str; 4] = ["", "apiregistration.k8s.io", "apps", "events.k8s.io"];
 
+/// What discovery says of a resource, and the type of its objects.
+pub(crate) struct Facts {
+    pub singular: Str,
+    pub list_kind: Str,
+    pub short_names: Vec<Str>,
+    pub categories: Vec<Str>,
+    pub verbs: &'static [&'static str],
+    pub subresources: &'static [Subresource],
+    pub info: &'static StructInfo,
+}
+
+/// Where a resource's rules come from.
+pub(crate) enum Origin {
+    BuiltIn(&'static BuiltIn, &'static dyn Rules),
+}
+
+impl Deref for Origin {
+    type Target = dyn Rules;
+
+    fn deref(&self) -> &Self::Target {
+        match self {
+            Self::BuiltIn(_, rules) => *rules,
+        }
+    }
+}
+
 pub(crate) struct Endpoint {
-    pub facts: &'static BuiltIn,
-    pub resource: &'static Resource,
+    pub facts: Facts,
+    pub resource: Resource,
     pub type_meta: TypeMeta,
-    pub rules: &'static dyn Rules,
+    pub rules: Origin,
     pub collection: Arc<Collection>,
     merging: OnceLock<(Schema, Value)>,
 }
 
 impl Endpoint {
+    fn built_in(row: &'static BuiltIn, store: &Store) -> Option<Self> {
+        let (resource, rules) = (&row.resource, keelson_kinds::rules_for(&row.resource)?);
+        let stored_as = rules.conversion().map_or(resource, |conversion| conversion.stored_as);
+        let strings = |words: &[&'static str]| words.iter().copied().map(Str::const_new).collect();
+        let facts = Facts {
+            singular: Str::const_new(row.singular),
+            list_kind: format_str!("{}List", resource.kind),
+            short_names: strings(row.short_names),
+            categories: strings(row.categories),
+            verbs: row.verbs,
+            subresources: row.subresources,
+            info: row.info,
+        };
+        Some(Self {
+            facts,
+            resource: resource.clone(),
+            type_meta: resource.type_meta(),
+            rules: Origin::BuiltIn(row, rules),
+            collection: store.collection(&stored_as.to_string()),
+            merging: OnceLock::new(),
+        })
+    }
+
     pub(crate) fn new_object(&self) -> Box<dyn Object> {
-        (self.facts.create)()
+        match self.rules {
+            Origin::BuiltIn(row, _) => (row.create)(),
+        }
     }
 
     pub(crate) fn subresource(&self, name: &str) -> Option<&'static Subresource> {
@@ -77,40 +132,37 @@ impl Endpoint {
 pub(crate) struct Catalog(Vec<Arc<Endpoint>>);
 
 impl Catalog {
-    pub(crate) fn new(store: &Store) -> Self {
-        let endpoint = |facts: &'static BuiltIn| {
-            let (resource, rules) = (&facts.resource, keelson_kinds::rules_for(&facts.resource)?);
-            let stored_as = rules.conversion().map_or(resource, |conversion| conversion.stored_as);
-            let (collection, type_meta) = (store.collection(&stored_as.to_string()), resource.type_meta());
-            Some(Arc::new(Endpoint { facts, resource, type_meta, rules, collection, merging: OnceLock::new() }))
-        };
-        let mut endpoints: Vec<_> = BUILT_INS.iter().filter_map(endpoint).collect();
-        endpoints.sort_by_key(|endpoint| {
-            let Resource { group, version, .. } = endpoint.resource;
-            let rank = LEADING_GROUPS.iter().position(|leading| leading == group).unwrap_or(LEADING_GROUPS.len());
+    /// `extra` are built-in resources that are served only on request.
+    pub(crate) fn new(store: &Store, extra: &'static [BuiltIn]) -> Self {
+        let rows = BUILT_INS.iter().chain(extra);
+        let mut endpoints: Vec<_> = rows.filter_map(|row| Endpoint::built_in(row, store)).map(Arc::new).collect();
+        endpoints.sort_by_cached_key(|endpoint| {
+            let Resource { group, version, .. } = endpoint.resource.clone();
+            let rank = LEADING_GROUPS.iter().position(|leading| *leading == group).unwrap_or(LEADING_GROUPS.len());
             (rank, group, std::cmp::Reverse(version))
         });
         Self(endpoints)
     }
 
-    pub(crate) fn endpoints(&self) -> &[Arc<Endpoint>] {
-        &self.0
+    /// What is served now.
+    pub(crate) fn endpoints(&self) -> Vec<Arc<Endpoint>> {
+        self.0.clone()
     }
 
-    pub(crate) fn find(&self, group: &str, version: &str, plural: &str) -> Option<&Arc<Endpoint>> {
+    pub(crate) fn find(&self, group: &str, version: &str, plural: &str) -> Option<Arc<Endpoint>> {
         let named =
             |resource: &Resource| resource.plural == plural && resource.group == group && resource.version == version;
-        self.0.iter().find(|endpoint| named(endpoint.resource))
+        self.0.iter().find(|endpoint| named(&endpoint.resource)).cloned()
     }
 
-    pub(crate) fn of(&self, resource: &Resource) -> Option<&Arc<Endpoint>> {
+    pub(crate) fn of(&self, resource: &Resource) -> Option<Arc<Endpoint>> {
         self.find(&resource.group, &resource.version, &resource.plural)
     }
+}
 
-    /// The endpoints of each group.
-    pub(crate) fn groups(&self) -> impl Iterator<Item = &[Arc<Endpoint>]> {
-        self.0.chunk_by(|left, right| left.resource.group == right.resource.group)
-    }
+/// Splits endpoints that are in the catalog's order by group.
+pub(crate) fn groups(endpoints: &[Arc<Endpoint>]) -> impl Iterator<Item = &[Arc<Endpoint>]> {
+    endpoints.chunk_by(|left, right| left.resource.group == right.resource.group)
 }
 
 /// Splits endpoints that are in the catalog's order by group version.

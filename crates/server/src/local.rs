@@ -1,5 +1,6 @@
 //! The API for components in this process: the whole pipeline, with no encoding.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -8,7 +9,6 @@ use keelson_api::user::User;
 use keelson_api::{ApiError, ApiResult, FieldSelector, Object, Shared, Str};
 use keelson_client::{Discovered, Listing, Patch, Selection, Target, Transport, Watch, WatchEvent};
 
-use crate::catalog::versions;
 use crate::pipeline::{Address, Call, Edit, Event, EventType, ListQuery, Pipeline, Watcher};
 
 pub(crate) struct Local {
@@ -90,7 +90,8 @@ impl Transport for Local {
     }
 
     async fn discover(&self) -> ApiResult<Vec<Discovered>> {
-        let preferred = self.pipeline.catalog.groups().filter_map(|group| versions(group).next()).flatten();
+        let (endpoints, mut seen) = (self.pipeline.catalog.endpoints(), HashSet::new());
+        let preferred = endpoints.iter().filter(|one| seen.insert((&one.resource.group, &one.resource.plural)));
         let verbs = |verbs: &[&str]| verbs.iter().map(|&verb| verb.into()).collect();
         Ok(preferred.map(|one| Discovered { resource: one.resource.clone(), verbs: verbs(one.facts.verbs) }).collect())
     }

@@ -66,6 +66,10 @@ impl Encoded<'_> {
             }
             match value.view() {
                 View::Struct(message) if field.name.is_empty() => Encoded { message, ..self }.write_fields(map)?,
+                View::Map(members) if field.name.is_empty() => {
+                    let mut wanted = members.entries().filter(|(name, _)| !self.omitted.contains(name));
+                    wanted.try_for_each(|(name, member)| map.serialize_entry(name, &member.view()))?;
+                }
                 View::Struct(message) if field.name == "metadata" => {
                     map.serialize_entry(field.name, &Encoded { message, ..self })?;
                 }

@@ -9,7 +9,7 @@ use serde::de::{
 use serde_json::{Value, value::RawValue};
 
 use super::{MAX_DEPTH, Room};
-use crate::reflect::{List, Reflect, Shape, Slot, Struct, StructInfo};
+use crate::reflect::{List, Mapping, Reflect, Shape, Slot, Struct, StructInfo};
 use crate::{DecodeError, IntOrString, RawJson, Str};
 
 /// What strict field validation objects to, such as `unknown field "spec.replica"`.
@@ -288,12 +288,29 @@ fn fill_struct<'de, A: MapAccess<'de>>(
             }
             seen |= 1 << ordinal;
             entries.next_value_seed(Nullable { target, path, remarks })?;
+        } else if let Some(others) = other_members(message) {
+            entries.next_value_seed(Nullable { target: others.push_default(key.clone()), path, remarks })?;
         } else {
             path.remark(remarks, "unknown");
             entries.next_value::<IgnoredAny>()?;
         }
     }
+    for key in other_members(message).map(|others| others.settle()).unwrap_or_default() {
+        path.child(Step::Key(&key)).remark(remarks, "duplicate");
+    }
     Ok(())
+}
+
+/// The flattened map that takes the members which no field does. Where there is one, it is the last field.
+fn other_members(message: &mut dyn Struct) -> Option<&mut dyn Mapping> {
+    let (last, before) = message.info().fields.split_last()?;
+    if !last.name.is_empty() || last.inlined().is_some() {
+        return None;
+    }
+    match message.field_mut(before.len()).slot() {
+        Slot::Map(others) => Some(others),
+        _ => None,
+    }
 }
 
 /// Looks through inlined structs too. `ordinal` counts the fields passed, and so identifies the one found.
@@ -307,7 +324,7 @@ fn find_field<'a>(message: &'a mut dyn Struct, name: &str, ordinal: &mut u32) ->
                 }
                 *ordinal += field_count(inner);
             }
-            _ if field.name == name => return Some(message.field_mut(index)),
+            _ if field.name == name && !name.is_empty() => return Some(message.field_mut(index)),
             _ => *ordinal += 1,
         }
     }

@@ -11,11 +11,11 @@ use keelson_api::meta::v1::{
     ObjectMeta, ServerAddressByClientCIDR, TypeMeta,
 };
 use keelson_api::reflect::Struct;
-use keelson_api::{ApiError, ApiResult, BuiltIn, Kind, Str, Subresource, format_str};
+use keelson_api::{ApiError, ApiResult, Kind, Str, Subresource, format_str};
 
 use super::media::{Form, Media, header_text};
 use super::response::{self, Response};
-use crate::catalog::{Catalog, Endpoint, versions};
+use crate::catalog::{Catalog, Endpoint, groups, versions};
 
 type Endpoints = [Arc<Endpoint>];
 
@@ -23,7 +23,8 @@ pub(super) fn respond(catalog: &Catalog, head: &Parts, segments: &[&str]) -> Api
     let offered: &[Form] = if segments.len() == 1 { &[Form::AggregatedDiscovery] } else { &[] };
     let media = Media::negotiate(header_text(&head.headers, header::ACCEPT), offered)?;
     let is_core = segments[0] == "api";
-    let mut groups = catalog.groups().filter(|group| group[0].resource.group.is_empty() == is_core);
+    let endpoints = catalog.endpoints();
+    let mut groups = groups(&endpoints).filter(|group| group[0].resource.group.is_empty() == is_core);
     if media.form == Form::AggregatedDiscovery {
         return aggregated(media, groups.map(aggregated_group).collect());
     }
@@ -50,8 +51,7 @@ pub(super) fn respond(catalog: &Catalog, head: &Parts, segments: &[&str]) -> Api
         _ => {
             let group_version: Str = segments[1..].join("/").into();
             let found = groups.flat_map(versions).find(|version| version[0].type_meta.api_version == group_version);
-            let resources =
-                found.ok_or_else(ApiError::no_such_path)?.iter().flat_map(|one| resources(one.facts)).collect();
+            let resources = found.ok_or_else(ApiError::no_such_path)?.iter().flat_map(|one| resources(one)).collect();
             answer(
                 "APIResourceList",
                 &APIResourceList { type_meta: named("APIResourceList"), group_version, resources },
@@ -82,16 +82,16 @@ fn group(endpoints: &Endpoints) -> APIGroup {
 }
 
 /// A resource, and then its subresources.
-fn resources(facts: &'static BuiltIn) -> impl Iterator<Item = APIResource> {
-    let resource = &facts.resource;
+fn resources(endpoint: &Endpoint) -> impl Iterator<Item = APIResource> {
+    let Endpoint { resource, facts, .. } = endpoint;
     let own = APIResource {
         name: resource.plural.clone(),
-        singular_name: facts.singular.into(),
+        singular_name: facts.singular.clone(),
         namespaced: resource.namespaced,
         kind: resource.kind.clone(),
         verbs: strings(facts.verbs),
-        short_names: strings(facts.short_names),
-        categories: strings(facts.categories),
+        short_names: facts.short_names.clone(),
+        categories: facts.categories.clone(),
         ..APIResource::default()
     };
     std::iter::once(own).chain(facts.subresources.iter().map(|part| APIResource {
@@ -118,14 +118,15 @@ fn aggregated(media: Media, items: Vec<APIGroupDiscovery>) -> ApiResult<Response
 fn aggregated_group(endpoints: &Endpoints) -> APIGroupDiscovery {
     let describe = |version: &Endpoints| APIVersionDiscovery {
         version: version[0].resource.version.clone(),
-        resources: version.iter().map(|endpoint| aggregated_resource(endpoint.facts)).collect(),
+        resources: version.iter().map(|endpoint| aggregated_resource(endpoint)).collect(),
         freshness: "Current".into(),
     };
     let metadata = ObjectMeta::named("", &endpoints[0].resource.group);
     APIGroupDiscovery { metadata, versions: versions(endpoints).map(describe).collect(), ..Default::default() }
 }
 
-fn aggregated_resource(facts: &BuiltIn) -> APIResourceDiscovery {
+fn aggregated_resource(endpoint: &Endpoint) -> APIResourceDiscovery {
+    let Endpoint { resource, facts, .. } = endpoint;
     let kind = |group: &str, version: &str, kind: &str| {
         Some(Box::new(GroupVersionKind { group: group.into(), version: version.into(), kind: kind.into() }))
     };
@@ -136,13 +137,13 @@ fn aggregated_resource(facts: &BuiltIn) -> APIResourceDiscovery {
         ..Default::default()
     };
     APIResourceDiscovery {
-        resource: facts.resource.plural.clone(),
-        response_kind: kind("", "", &facts.resource.kind),
-        scope: if facts.resource.namespaced { "Namespaced" } else { "Cluster" }.into(),
-        singular_resource: facts.singular.into(),
+        resource: resource.plural.clone(),
+        response_kind: kind("", "", &resource.kind),
+        scope: if resource.namespaced { "Namespaced" } else { "Cluster" }.into(),
+        singular_resource: facts.singular.clone(),
         verbs: strings(facts.verbs),
-        short_names: strings(facts.short_names),
-        categories: strings(facts.categories),
+        short_names: facts.short_names.clone(),
+        categories: facts.categories.clone(),
         subresources: facts.subresources.iter().map(describe).collect(),
     }
 }

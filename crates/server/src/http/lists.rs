@@ -2,7 +2,7 @@
 
 use keelson_api::meta::v1::{PartialObjectMetadataList, TypeMeta};
 use keelson_api::reflect::View as Field;
-use keelson_api::{ApiResult, Kind, Object, Shared, format_str, json, protobuf};
+use keelson_api::{ApiResult, Kind, Object, Shared, json, protobuf};
 
 use super::media::{Encoding, Form};
 use super::resources::View;
@@ -25,7 +25,7 @@ pub(super) fn respond(endpoint: &Endpoint, view: View, listed: Listed) -> ApiRes
     let partial = media.form == Form::Metadata;
     let type_meta = match &endpoint.type_meta {
         _ if partial => PartialObjectMetadataList::own_type_meta(),
-        own => TypeMeta { api_version: own.api_version.clone(), kind: format_str!("{}List", own.kind) },
+        own => TypeMeta { api_version: own.api_version.clone(), kind: endpoint.facts.list_kind.clone() },
     };
 
     if media.encoding == Encoding::Protobuf {

@@ -16,7 +16,7 @@ use crate::pipeline::Pipeline;
 const BUCKETS: [f64; 12] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0];
 
 /// Values come from the catalog and never from the request, so their number is bounded.
-type RequestLabels = [(&'static str, &'static str); 5];
+type RequestLabels = [(&'static str, Arc<str>); 5];
 type CodeLabel = [(&'static str, u16); 1];
 type Labels = Vec<(&'static str, String)>;
 
@@ -34,7 +34,7 @@ impl Default for Metrics {
 impl Metrics {
     pub(super) fn observe(&self, catalog: &Catalog, route: &Route<'_>, status: StatusCode, took: Duration) {
         let Route::Resource { verb, address } = route else { return };
-        let Some(endpoint) = catalog.find(address.group, address.version, address.plural).map(Arc::as_ref) else {
+        let Some(endpoint) = catalog.find(address.group, address.version, address.plural) else {
             return;
         };
         let verb = match *verb {
@@ -48,13 +48,14 @@ impl Metrics {
             _ => "other",
         };
         let labels: RequestLabels = [
-            ("group", &endpoint.resource.group),
+            ("group", endpoint.resource.group.as_str()),
             ("resource", &endpoint.resource.plural),
             ("subresource", endpoint.subresource(address.subresource).map_or("", |known| known.name)),
             ("verb", verb),
             ("version", &endpoint.resource.version),
-        ];
-        self.requests.get_or_create(&(labels, [("code", status.as_u16())])).inc();
+        ]
+        .map(|(name, value)| (name, value.into()));
+        self.requests.get_or_create(&(labels.clone(), [("code", status.as_u16())])).inc();
         self.durations.get_or_create(&labels).observe(took.as_secs_f64());
     }
 

@@ -49,8 +49,8 @@ impl Front {
     fn index(&self) -> Response {
         let fixed =
             ["/api", "/apis", "/healthz", "/livez", "/metrics", "/openapi/v2", "/openapi/v3", "/readyz", "/version"];
-        let groups =
-            versions(self.server.pipeline.catalog.endpoints()).map(|version| version[0].resource.path_prefix());
+        let endpoints = self.server.pipeline.catalog.endpoints();
+        let groups = versions(&endpoints).map(|version| version[0].resource.path_prefix());
         let mut paths: Vec<String> = fixed.map(String::from).into_iter().chain(groups).collect();
         paths.sort();
         response::whole(200, "application/json", format!("{:#}\n", json!({"paths": paths})))

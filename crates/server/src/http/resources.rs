@@ -72,7 +72,7 @@ impl Front {
             accepts_gzip(&head.headers) && self.server.pipeline.parts.gates.is_on(Switch::ApiResponseCompression);
         media.pretty = query.flag("pretty") == Some(true);
         let table =
-            (media.form == Form::Table).then(|| Tabulator::new(call.endpoint.rules, query.text("includeObject")));
+            (media.form == Form::Table).then(|| Tabulator::new(call.endpoint.clone(), query.text("includeObject")));
         Ok(View { media, table: table.transpose()? })
     }
 

@@ -25,7 +25,7 @@ impl Pipeline {
     ) -> Request<'a> {
         Request {
             operation,
-            resource: call.endpoint.resource,
+            resource: &call.endpoint.resource,
             subresource: &call.subresource,
             namespace: &call.key.namespace,
             name,
@@ -43,7 +43,7 @@ impl Pipeline {
     /// Defaults, admits and validates a body that is acted on and never stored, such as an Eviction.
     pub(super) async fn admit_transient(&self, call: &Call, body: &mut Box<dyn Object>) -> ApiResult<()> {
         let type_meta = call.new_body().type_meta().clone();
-        let rules = keelson_kinds::rules_for_body(&type_meta.kind).unwrap_or(call.endpoint.rules);
+        let rules = keelson_kinds::rules_for_body(&type_meta.kind).unwrap_or(&*call.endpoint.rules);
         let request = self.admission_request(call, Operation::Create, &call.key.name, None);
         *body.type_meta_mut() = type_meta;
         rules.set_defaults(&mut **body);

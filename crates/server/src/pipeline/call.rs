@@ -150,11 +150,11 @@ impl Call {
     }
 
     pub(super) fn not_found(&self) -> ApiError {
-        ApiError::not_found(self.endpoint.resource, &self.key.name)
+        ApiError::not_found(&self.endpoint.resource, &self.key.name)
     }
 
     pub(super) fn conflict(&self, why: impl std::fmt::Display) -> ApiError {
-        ApiError::conflict(self.endpoint.resource, &self.key.name, why)
+        ApiError::conflict(&self.endpoint.resource, &self.key.name, why)
     }
 
     /// Refuses a write that was meant for another object of this name, or for an earlier state of it.
@@ -185,7 +185,7 @@ impl Pipeline {
     /// Refuses a role or a binding that grants more than its author holds.
     pub(super) fn check_grant(&self, call: &Call, new: &dyn Object, old: Option<&dyn Object>) -> ApiResult<()> {
         let checked = rbac::check_grant(&call.user, new, old, &self.catalog);
-        checked.map_err(|why| ApiError::forbidden(call.endpoint.resource, &new.meta().name, why))
+        checked.map_err(|why| ApiError::forbidden(&call.endpoint.resource, &new.meta().name, why))
     }
 }
 

@@ -58,7 +58,7 @@ impl Pipeline {
             }
             endpoint.rules.prepare(&mut *attempt, None, &context);
             let allocation = self.allocate(call, &mut *attempt, None)?;
-            validate(call, endpoint.rules, &*attempt, None, &context)?;
+            validate(call, &*endpoint.rules, &*attempt, None, &context)?;
             self.parts.admission.validate(&request, &*attempt).await?;
             if attempt.meta().revision() != 0 {
                 return Err(ApiError::new(500, "", "resourceVersion should not be set on objects to be created"));
@@ -70,14 +70,14 @@ impl Pipeline {
             self.settle(call, &allocation, matches!(stored, Ok(Some(_)))).await;
             match stored? {
                 Some(stored) => {
-                    call.warn(inert_warning(endpoint.resource));
+                    call.warn(inert_warning(&endpoint.resource));
                     return Ok(stored);
                 }
                 None if generates_name => {}
-                None => return Err(ApiError::already_exists(endpoint.resource, &name)),
+                None => return Err(ApiError::already_exists(&endpoint.resource, &name)),
             }
         }
-        Err(ApiError::conflict(endpoint.resource, &name, "every name or address that was tried was taken")
+        Err(ApiError::conflict(&endpoint.resource, &name, "every name or address that was tried was taken")
             .retry_after(1))
     }
 }

@@ -31,7 +31,7 @@ impl Pipeline {
             let request = self.admission_request(call, Operation::Delete, &call.key.name, Some(&*old));
             self.parts.admission.validate(&Request { options: Some(options), ..request }, &*old).await?;
 
-            let mut marked = mark(call.endpoint.rules, &*old, options, Time::now());
+            let mut marked = mark(&*call.endpoint.rules, &*old, options, Time::now());
             let deletion = if is_free_to_go(&*marked) {
                 self.remove(call, &old).await?.map(|last| {
                     marked.meta_mut().resource_version = last.meta().resource_version.clone();

@@ -22,7 +22,7 @@ use ipnet::Ipv4Net;
 use keelson_admission::Chain;
 use keelson_api::gates::FeatureGates;
 use keelson_api::user::User;
-use keelson_api::{ApiError, ApiResult, Cluster, Object, ObjectKey, Served, Shared};
+use keelson_api::{ApiError, ApiResult, BuiltIn, Cluster, Object, ObjectKey, Served, Shared};
 use keelson_auth::{Access, Subject, TokenSigner};
 use keelson_store::{Change, Mutation, Revision, Store, StoreError, Write};
 
@@ -41,6 +41,8 @@ pub struct Parts {
     pub gates: FeatureGates,
     pub tokens: TokenSigner,
     pub service_range: Ipv4Net,
+    /// Built-in resources that are served only on request.
+    pub extra_resources: &'static [BuiltIn],
 }
 
 pub(crate) struct Pipeline {
@@ -52,7 +54,7 @@ pub(crate) struct Pipeline {
 
 impl Pipeline {
     pub(crate) fn new(parts: Parts) -> Arc<Self> {
-        let catalog = Catalog::new(&parts.store);
+        let catalog = Catalog::new(&parts.store, parts.extra_resources);
         Arc::new_cyclic(|this| Self { parts, catalog, outbound: Outbound::default(), this: this.clone() })
     }
 
@@ -79,7 +81,7 @@ impl Pipeline {
                 "the server does not allow this method on the requested resource",
             ));
         }
-        Ok(Call::new(user.clone(), endpoint.clone(), ObjectKey::new(namespace, name), subresource))
+        Ok(Call::new(user.clone(), endpoint, ObjectKey::new(namespace, name), subresource))
     }
 
     pub(crate) fn authorize_path(&self, user: &User, verb: &str, path: &str) -> ApiResult<()> {

@@ -26,7 +26,7 @@ impl Pipeline {
     pub(super) async fn bind(&self, call: &Call, binding: &Binding) -> ApiResult<()> {
         // The `bindings` resource names the pod only in the body.
         let mut call = call.step(binding.metadata.key());
-        call.endpoint = self.catalog.of(Pod::resource()).ok_or_else(ApiError::no_such_path)?.clone();
+        call.endpoint = self.catalog.of(Pod::resource()).ok_or_else(ApiError::no_such_path)?;
         let assign = |pod: &mut Pod| {
             call.require(pod, if_set(&binding.metadata.uid), if_set(&binding.metadata.resource_version))?;
             let (name, node) = (&call.key.name, &pod.spec.node_name);

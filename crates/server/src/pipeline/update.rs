@@ -51,7 +51,7 @@ impl Pipeline {
     }
 
     fn authorize_creation(&self, call: &Call) -> ApiResult<()> {
-        let address = Address { name: &call.key.name, ..Address::of(call.endpoint.resource, &call.key.namespace) };
+        let address = Address { name: &call.key.name, ..Address::of(&call.endpoint.resource, &call.key.namespace) };
         Access { user: &call.user, verb: "create", subject: address.subject() }.require(&self.catalog)
     }
 
@@ -66,7 +66,7 @@ impl Pipeline {
         self.check_grant(call, &*new, Some(&**old))?;
         endpoint.rules.prepare(&mut *new, Some(&**old), &context);
         let allocation = self.allocate(call, &mut *new, Some(&**old))?;
-        validate(call, endpoint.rules, &*new, Some(&**old), &context)?;
+        validate(call, &*endpoint.rules, &*new, Some(&**old), &context)?;
         self.parts.admission.validate(&request, &*new).await?;
 
         if ownership::changes_nothing(&**old, &mut *new) {
@@ -86,7 +86,8 @@ impl Pipeline {
 }
 
 fn check_version(call: &Call, old: &dyn Object, new: &ObjectMeta) -> ApiResult<()> {
-    let (resource, version) = (call.endpoint.resource, if_set(&new.resource_version).filter(|&version| version != "0"));
+    let (resource, version) =
+        (&call.endpoint.resource, if_set(&new.resource_version).filter(|&version| version != "0"));
     if version.is_none() && call.endpoint.rules.policy().update_needs_version {
         let cause = StatusCause {
             reason: "FieldValueInvalid".into(),
