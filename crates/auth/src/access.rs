@@ -43,6 +43,11 @@ impl Access<'_> {
     }
 }
 
+/// A pattern may end in `*`.
+pub fn path_matches(pattern: &str, path: &str) -> bool {
+    pattern == path || (pattern.ends_with('*') && path.starts_with(pattern.trim_end_matches('*')))
+}
+
 /// The refusal, in the words that tools recognise.
 impl fmt::Display for Access<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

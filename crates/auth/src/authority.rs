@@ -1,6 +1,8 @@
 //! The cluster's certificate authority.
 
-use jiff::{Timestamp, ToSpan, tz::Offset};
+use std::time::Duration;
+
+use keelson_api::Time;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
@@ -8,8 +10,10 @@ use rcgen::{
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-const AUTHORITY_DAYS: i32 = 20 * 365;
-const LEAF_DAYS: i32 = 365;
+const DAY_SECONDS: i64 = 24 * 3600;
+const AUTHORITY_SECONDS: i64 = 20 * 365 * DAY_SECONDS;
+/// For peers whose clocks are behind.
+const BACKDATED_SECONDS: i64 = 300;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -27,16 +31,39 @@ pub struct Credentials {
     pub key: String,
 }
 
+#[derive(Clone, Copy)]
+pub struct Validity {
+    pub issued: Time,
+    pub seconds: i64,
+}
+
+impl Validity {
+    pub fn starting_now(seconds: i64) -> Self {
+        Self { issued: Time::now(), seconds }
+    }
+
+    /// After two thirds of its life.
+    pub fn renewal(self) -> Time {
+        self.issued.plus_seconds((self.seconds / 3 * 2).max(1))
+    }
+
+    pub fn is_fresh(self, now: Time) -> bool {
+        (self.issued..self.renewal()).contains(&now)
+    }
+}
+
 pub struct Authority {
     certificate: String,
-    issuer: Issuer<'static, KeyPair>,
+    pub(crate) issuer: Issuer<'static, KeyPair>,
 }
 
 impl Authority {
     /// A new authority's certificate and key as one PEM text, so that one atomic write stores both.
     pub fn generate() -> Result<String, KeyError> {
-        let name = format!("keelson-ca@{}", Timestamp::now().as_second());
-        let mut params = params(&name, Vec::new(), AUTHORITY_DAYS)?;
+        let name = format!("keelson-ca@{}", Time::now().unix());
+        let mut params = params(&name, Vec::new(), Validity::starting_now(AUTHORITY_SECONDS))?;
+        // It cannot be issued again if the clock turns out to have been ahead.
+        params.not_before = rcgen::date_time_ymd(2000, 1, 1);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages.extend([KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign]);
         let key = new_key()?;
@@ -55,20 +82,18 @@ impl Authority {
     }
 
     /// `names` are host names and addresses.
-    pub fn issue_server(&self, names: Vec<String>) -> Result<Credentials, KeyError> {
-        self.sign(params("keelson", names, LEAF_DAYS)?, ExtendedKeyUsagePurpose::ServerAuth)
+    pub fn issue_server(&self, names: Vec<String>, validity: Validity) -> Result<Credentials, KeyError> {
+        self.sign(leaf_params("keelson", names, validity)?, ExtendedKeyUsagePurpose::ServerAuth)
     }
 
-    pub fn issue_client(&self, user: &str, group: &str) -> Result<Credentials, KeyError> {
-        let mut params = params(user, Vec::new(), LEAF_DAYS)?;
+    pub fn issue_client(&self, user: &str, group: &str, validity: Validity) -> Result<Credentials, KeyError> {
+        let mut params = leaf_params(user, Vec::new(), validity)?;
         params.distinguished_name.push(DnType::OrganizationName, group);
         self.sign(params, ExtendedKeyUsagePurpose::ClientAuth)
     }
 
     fn sign(&self, mut params: CertificateParams, purpose: ExtendedKeyUsagePurpose) -> Result<Credentials, KeyError> {
-        params.is_ca = IsCa::ExplicitNoCa;
         params.extended_key_usages.push(purpose);
-        params.use_authority_key_identifier_extension = true;
         let key = new_key()?;
         let certificate = params.signed_by(&key, &self.issuer).map_err(KeyError::of)?;
         Ok(Credentials { certificate: certificate.pem(), key: key.serialize_pem() })
@@ -76,6 +101,10 @@ impl Authority {
 }
 
 impl Credentials {
+    pub fn joined(&self) -> String {
+        format!("{}{}", self.certificate, self.key)
+    }
+
     pub fn certificate_der(&self) -> Result<CertificateDer<'static>, KeyError> {
         CertificateDer::from_pem_slice(self.certificate.as_bytes()).map_err(KeyError::of)
     }
@@ -90,16 +119,46 @@ pub(crate) fn new_key() -> Result<KeyPair, KeyError> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(KeyError::of)
 }
 
-fn params(common_name: &str, alternative_names: Vec<String>, days: i32) -> Result<CertificateParams, KeyError> {
-    let midnight = |days_ahead: i32| {
-        let date = Offset::UTC.to_datetime(Timestamp::now()).date().saturating_add(days_ahead.days());
-        rcgen::date_time_ymd(date.year().into(), date.month().unsigned_abs(), date.day().unsigned_abs())
+/// The certificates in a PEM file, without whatever else an editor has left in it.
+pub fn certificates_in(file: &[u8]) -> Result<String, KeyError> {
+    let blocks = pem::parse_many(file).map_err(KeyError::of)?.into_iter().filter(|block| block.tag() == "CERTIFICATE");
+    let certificates: String = blocks.map(|block| pem_of(block.into_contents())).collect();
+    if certificates.is_empty() { Err(KeyError::of("it holds no certificate in PEM")) } else { Ok(certificates) }
+}
+
+pub(crate) fn pem_of(certificate: Vec<u8>) -> String {
+    pem::encode_config(
+        &pem::Pem::new("CERTIFICATE", certificate),
+        pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF),
+    )
+}
+
+pub(crate) fn leaf_params(
+    common_name: &str,
+    names: Vec<String>,
+    validity: Validity,
+) -> Result<CertificateParams, KeyError> {
+    let mut params = params(common_name, names, validity)?;
+    (params.is_ca, params.use_authority_key_identifier_extension) = (IsCa::ExplicitNoCa, true);
+    // The default comes from the key, and a node may ask again for the same one.
+    let serial: [u8; 16] = ring::rand::generate(&ring::rand::SystemRandom::new()).map_err(KeyError::of)?.expose();
+    params.serial_number = Some(serial.to_vec().into());
+    Ok(params)
+}
+
+fn params(
+    common_name: &str,
+    alternative_names: Vec<String>,
+    validity: Validity,
+) -> Result<CertificateParams, KeyError> {
+    let after = |seconds: i64| {
+        let since_epoch = validity.issued.plus_seconds(seconds.min(AUTHORITY_SECONDS)).unix().max(0);
+        rcgen::date_time_ymd(1970, 1, 1) + Duration::from_secs(since_epoch.unsigned_abs())
     };
     let mut params = CertificateParams::new(alternative_names).map_err(KeyError::of)?;
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, common_name);
     params.key_usages.push(KeyUsagePurpose::DigitalSignature);
-    // Valid since yesterday, for clients whose clocks are behind.
-    (params.not_before, params.not_after) = (midnight(-1), midnight(days));
+    (params.not_before, params.not_after) = (after(-BACKDATED_SECONDS), after(validity.seconds));
     Ok(params)
 }

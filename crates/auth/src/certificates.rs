@@ -8,9 +8,11 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, UnixTime, pem::PemObject};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::sign::CertifiedKey;
 use rustls::{DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig, SignatureScheme};
+use x509_parser::x509::X509Name;
 
-use crate::{Authority, Credentials, KeyError};
+use crate::{Authority, Credentials, KeyError, Renewing, Validity};
 
 /// The handshake proves only that the client holds its certificate's key. Whether the certificate is trusted is
 /// decided afterwards, by [`ClientCertificates::identify`], so that a bad one gets a 401 instead of a TLS alert.
@@ -43,20 +45,27 @@ impl ClientCertificates {
         Ok(Arc::new(Self(verifier.map_err(KeyError::of)?)))
     }
 
-    pub fn server_config(self: Arc<Self>, serving: &Credentials) -> Result<ServerConfig, KeyError> {
+    /// `issue` makes the server's own certificate, whenever one is due.
+    pub fn server_config(
+        self: Arc<Self>,
+        seconds: i64,
+        issue: impl Fn(Validity) -> Result<Credentials, KeyError> + Send + Sync + 'static,
+    ) -> Result<ServerConfig, KeyError> {
+        let serving = Renewing::new(seconds, move |validity| {
+            let issued = issue(validity)?;
+            let key = provider().key_provider.load_private_key(issued.key_der()?).map_err(KeyError::of)?;
+            Ok(CertifiedKey::new(vec![issued.certificate_der()?], key))
+        });
+        serving.at(Time::now())?;
         let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-        let builder = builder.map_err(KeyError::of)?.with_client_cert_verifier(self);
-        builder.with_single_cert(vec![serving.certificate_der()?], serving.key_der()?).map_err(KeyError::of)
+        Ok(builder.map_err(KeyError::of)?.with_client_cert_verifier(self).with_cert_resolver(Arc::new(serving)))
     }
 
-    /// The common name is the user, and each organisation a group.
     pub fn identify(&self, chain: &[CertificateDer<'_>]) -> Option<CertifiedUser> {
         let (leaf, intermediates) = chain.split_first()?;
         self.0.verify_client_cert(leaf, intermediates, UnixTime::now()).ok()?;
         let (_, certificate) = x509_parser::parse_x509_certificate(leaf).ok()?;
-        let subject = certificate.subject();
-        let name = subject.iter_common_name().next()?.as_str().ok().filter(|name| !name.is_empty())?;
-        let groups: Vec<&str> = subject.iter_organization().filter_map(|group| group.as_str().ok()).collect();
+        let (name, groups) = identity_in(certificate.subject()).ok().filter(|(name, _)| !name.is_empty())?;
         let mut user = User::authenticated(name, &groups);
         let digest = ring::digest::digest(&ring::digest::SHA256, leaf);
         let fingerprint: String = digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
@@ -65,6 +74,18 @@ impl ClientCertificates {
             user: user.into(),
             expires: Time::from_unix(certificate.validity().not_after.timestamp()),
         })
+    }
+}
+
+/// The common name is the user, and each organisation a group. A subject is read this one way when a certificate is
+/// asked for and when it is shown, and one that other software could read differently is refused.
+pub(crate) fn identity_in<'a>(subject: &'a X509Name<'_>) -> Result<(&'a str, Vec<&'a str>), &'static str> {
+    let names: Result<Vec<_>, _> = subject.iter_common_name().map(|name| name.as_str()).collect();
+    let groups: Result<Vec<_>, _> = subject.iter_organization().map(|group| group.as_str()).collect();
+    match (names.as_deref(), groups) {
+        (Ok([]), Ok(groups)) => Ok(("", groups)),
+        (Ok([name]), Ok(groups)) => Ok((name, groups)),
+        _ => Err("its subject must be in UTF-8, and have no more than one common name"),
     }
 }
 
@@ -120,11 +141,12 @@ mod tests {
         let identify =
             |issued: Result<Credentials, _>| certificates.identify(&[issued.unwrap().certificate_der().unwrap()]);
 
-        let certified = identify(ours.issue_client("ada", "staff")).unwrap();
+        let day = Validity::starting_now(86_400);
+        let certified = identify(ours.issue_client("ada", "staff", day)).unwrap();
         assert_eq!(certified.user.username, "ada");
         assert_eq!(certified.user.groups, ["staff", "system:authenticated"]);
         assert!(certified.expires > Time::now());
-        assert!(identify(theirs.issue_client("ada", "staff")).is_none());
-        assert!(identify(ours.issue_server(vec!["localhost".into()])).is_none());
+        assert!(identify(theirs.issue_client("ada", "staff", day)).is_none());
+        assert!(identify(ours.issue_server(vec!["localhost".into()], day)).is_none());
     }
 }

@@ -6,14 +6,19 @@ mod bearer;
 mod certificates;
 mod impersonation;
 mod nodes;
+pub mod oidc;
 pub mod rbac;
+mod renewing;
 mod signer;
+mod signing_request;
 #[cfg(test)]
 mod tests;
 
-pub use access::{Access, Subject};
-pub use authority::{Authority, Credentials, KeyError};
+pub use access::{Access, Subject, path_matches};
+pub use authority::{Authority, Credentials, KeyError, Validity, certificates_in};
 pub use bearer::{Bearer, TokenError};
 pub use certificates::{CertifiedUser, ClientCertificates, install_crypto_provider};
 pub use impersonation::Impersonation;
+pub use renewing::Renewing;
 pub use signer::{ISSUER, TokenSigner};
+pub use signing_request::SigningRequest;

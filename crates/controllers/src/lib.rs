@@ -3,6 +3,7 @@
 //! from what is stored.
 
 mod catalog;
+mod certificates;
 mod deployment;
 mod endpoint_slice;
 mod event_expiry;
@@ -26,6 +27,7 @@ use keelson_client::{Caches, Client};
 use tokio::task::JoinSet;
 
 use crate::catalog::Catalog;
+pub use crate::certificates::Signer;
 use crate::executor::Executor;
 
 pub struct Config {
@@ -33,6 +35,8 @@ pub struct Config {
     pub cluster_cidr: IpNet,
     /// The authority by which pods verify the API server.
     pub root_ca_pem: String,
+    /// Only a process that also runs the API has the key.
+    pub signer: Option<Signer>,
 }
 
 /// Runs every controller until the future is dropped. `connect` gives a client under the named controller's identity.
@@ -44,6 +48,7 @@ pub async fn run(config: Config, connect: impl Fn(&str) -> Client, caches: Cache
     let mut tasks = JoinSet::new();
     tasks.spawn(namespace_defaults::keep_accounts(executor("service-account-controller")));
     tasks.spawn(namespace_defaults::keep_root_ca(executor("root-ca-cert-publisher"), config.root_ca_pem));
+    tasks.spawn(certificates::run(executor("certificate-controller"), config.signer));
     tasks.spawn(role_aggregation::run(executor("clusterrole-aggregation-controller")));
     tasks.spawn(node_taints::run(nodes.clone()));
     tasks.spawn(pod_ranges::run(nodes, config.cluster_cidr));

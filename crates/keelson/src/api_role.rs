@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow};
 use keelson_admission::Chain;
 use keelson_api::gates::FeatureGates;
+use keelson_auth::Authority;
 use keelson_server::{Bootstrap, Parts, Server, Tls};
 use keelson_store::{DataFolder, Store};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -18,7 +19,7 @@ use crate::up::Tasks;
 
 pub struct ApiRole {
     pub server: Server,
-    pub root_ca_pem: String,
+    pub authority: Arc<Authority>,
 }
 
 /// Returns once the API serves and the kubeconfig is written.
@@ -32,27 +33,36 @@ pub async fn start(
     // Each client is an open file, and the usual soft limit is only 1,024. If this fails, that limit stays.
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let (access, certificate_seconds) = (&settings.access, settings.access.certificate_duration);
+    let (identity_provider, auditor) = (access.identity_provider()?, access.auditor()?);
     let listener = listen(settings.listen).await?;
     let bound = listener.local_addr()?;
     let advertised = advertised_address(settings, bound);
 
     let (authority, tokens) = (credentials::authority(folder.path())?, credentials::token_signer(folder.path())?);
-    let tls = Tls::new(&authority, certificate_names(settings, bound, advertised)).context("cannot use --tls-san")?;
+    let tls = Tls::new(authority.clone(), certificate_names(settings, bound, advertised), certificate_seconds)
+        .context("cannot use --tls-san")?;
     let store = Store::open_sqlite(folder, Arc::new(credentials::codec(folder.path())?))?;
     tasks.spawn("history compaction", store.clone().compact_every(settings.etcd_compaction_interval));
 
-    let service_range = settings.service_cluster_ip_range;
     let server = Server::new(Parts { store, admission, gates, tokens, service_range, extra_resources: &[] });
     let components = [(Role::Api, "store"), (Role::Controllers, "controller-manager"), (Role::Scheduler, "scheduler")];
     let components = components.into_iter().filter(|&(role, _)| settings.has(role)).map(|(_, name)| name).collect();
-    server.bootstrap(Bootstrap { advertised, components }).await.context("cannot make the built-in objects")?;
+    let client_authority = authority.certificate_pem().into();
+    server
+        .bootstrap(Bootstrap { advertised, components, client_authority })
+        .await
+        .context("cannot make the built-in objects")?;
     tasks.spawn("the API server", server.clone().serve(listener, tls));
 
     let local = if bound.ip().is_unspecified() { SocketAddr::from((Ipv4Addr::LOCALHOST, bound.port())) } else { bound };
     let kubeconfig = folder.path().join("kubeconfig");
-    credentials::write_kubeconfig(&kubeconfig, &authority, local)?;
+    tasks.spawn(
+        "the renewal of the kubeconfig",
+        credentials::keep_kubeconfig(kubeconfig.clone(), authority.clone(), local, certificate_seconds)?,
+    );
     tracing::info!("the API is at https://{local}; use it with: export KUBECONFIG={}", kubeconfig.display());
-    Ok(ApiRole { server, root_ca_pem: authority.certificate_pem().to_owned() })
+    Ok(ApiRole { server, authority })
 }
 
 async fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {

@@ -2,18 +2,27 @@
 
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
-use std::{net::SocketAddr, path::Path};
+use std::path::{Path, PathBuf};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
-use keelson_api::{user::MASTERS, yaml};
-use keelson_auth::{Authority, KeyError, TokenSigner};
+use keelson_api::{Time, user::MASTERS, yaml};
+use keelson_auth::{Authority, KeyError, TokenSigner, Validity};
 use keelson_server::StoredProtobuf;
 use keelson_store::write_atomically;
 use serde_json::json;
 
-pub fn authority(data_dir: &Path) -> anyhow::Result<Authority> {
-    load_or_make(data_dir, "ca.pem", Authority::generate, Authority::from_pem)
+/// Timers know nothing of a clock that is set, or of a machine that sleeps.
+const LONGEST_SLEEP: Duration = Duration::from_secs(600);
+
+pub fn authority(data_dir: &Path) -> anyhow::Result<Arc<Authority>> {
+    load_or_make(data_dir, "ca.pem", Authority::generate, Authority::from_pem).map(Arc::new)
+}
+
+/// Apart from the cluster's, so that no certificate that a user can get lets them speak for others.
+pub fn front_proxy_authority(data_dir: &Path) -> anyhow::Result<Arc<Authority>> {
+    load_or_make(data_dir, "front-proxy-ca.pem", Authority::generate, Authority::from_pem).map(Arc::new)
 }
 
 pub fn token_signer(data_dir: &Path) -> anyhow::Result<TokenSigner> {
@@ -41,8 +50,30 @@ fn load_or_make<T>(
     load().with_context(|| format!("cannot use the key in {}; restore it from a backup", path.display()))
 }
 
-pub fn write_kubeconfig(path: &Path, authority: &Authority, server: SocketAddr) -> anyhow::Result<()> {
-    let admin = authority.issue_client("admin", MASTERS)?;
+/// Writes the kubeconfig now, and gives the work that writes it again whenever its certificate is due.
+pub fn keep_kubeconfig(
+    path: PathBuf,
+    authority: Arc<Authority>,
+    server: SocketAddr,
+    seconds: i64,
+) -> anyhow::Result<impl Future<Output = ()>> {
+    let write = move || {
+        let validity = Validity::starting_now(seconds);
+        write_kubeconfig(&path, &authority, server, validity).map(|()| validity)
+    };
+    let mut validity = write()?;
+    Ok(async move {
+        loop {
+            tokio::time::sleep(validity.renewal().remaining().clamp(Duration::from_secs(1), LONGEST_SLEEP)).await;
+            if !validity.is_fresh(Time::now()) {
+                validity = write().inspect_err(|error| tracing::error!("{error:#}")).unwrap_or(validity);
+            }
+        }
+    })
+}
+
+fn write_kubeconfig(path: &Path, authority: &Authority, server: SocketAddr, validity: Validity) -> anyhow::Result<()> {
+    let admin = authority.issue_client("admin", MASTERS, validity)?;
     let kubeconfig = json!({
         "apiVersion": "v1",
         "kind": "Config",

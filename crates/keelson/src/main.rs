@@ -1,5 +1,6 @@
 //! The command line, and the wiring of the roles.
 
+mod access;
 mod api_role;
 mod credentials;
 mod features;

@@ -9,6 +9,8 @@ use ipnet::Ipv4Net;
 use keelson_api::{names, yaml};
 use serde_json::{Map, Value};
 
+use crate::access::AccessSettings;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Role {
     Api,
@@ -84,6 +86,9 @@ pub struct Settings {
     /// The least severe messages to log: error, warn, info or debug.
     #[arg(long, env = "KEELSON_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     pub log_level: tracing::Level,
+
+    #[command(flatten)]
+    pub access: AccessSettings,
 }
 
 fn default_data_dir() -> PathBuf {
@@ -93,7 +98,7 @@ fn default_data_dir() -> PathBuf {
     }
 }
 
-fn period(text: &str) -> Result<Duration, &'static str> {
+pub fn period(text: &str) -> Result<Duration, &'static str> {
     let parsed = text.parse().ok().filter(jiff::SignedDuration::is_positive);
     parsed.map(|period| period.unsigned_abs()).ok_or("write a time above zero, such as 90s or 5m")
 }

@@ -58,7 +58,7 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
 
     let machine = settings.has(Role::Node).then(Machine::claim).transpose()?;
     let (folder, mut tasks) = (DataFolder::claim(&settings.data_dir.path)?, Tasks::default());
-    let ApiRole { server, root_ca_pem } = api_role::start(&settings, &folder, gates, admission, &mut tasks).await?;
+    let ApiRole { server, authority } = api_role::start(&settings, &folder, gates, admission, &mut tasks).await?;
     let connect = {
         let server = server.clone();
         move |user: User, manager: &str| -> Client { server.client(user, manager) }
@@ -66,7 +66,10 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     let caches = Caches::new(connect(User::authenticated(rbac::CACHES, &[]), "keelson"));
 
     if settings.has(Role::Controllers) {
-        let config = keelson_controllers::Config { cluster_cidr: settings.cluster_cidr.into(), root_ca_pem };
+        let root_ca_pem = authority.certificate_pem().into();
+        let signer =
+            Some(keelson_controllers::Signer { authority, longest_seconds: settings.access.cluster_signing_duration });
+        let config = keelson_controllers::Config { cluster_cidr: settings.cluster_cidr.into(), root_ca_pem, signer };
         let connect = connect.clone();
         let as_controller =
             move |name: &str| connect(User::service_account("kube-system", name), "kube-controller-manager");

@@ -3,22 +3,45 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use futures_util::future::{try_join, try_join_all};
+use futures_util::future::{try_join_all, try_join3};
 use ipnet::Ipv4Net;
-use keelson_api::core::v1::{Endpoints, Namespace, Service};
+use keelson_api::apiextensions::v1::CustomResourceDefinition;
+use keelson_api::apiregistration::v1::APIService;
+use keelson_api::core::v1::{ConfigMap, Endpoints, Namespace, Service};
 use keelson_api::discovery::v1::EndpointSlice;
+use keelson_api::flowcontrol::v1::{FlowSchema, PriorityLevelConfiguration};
 use keelson_api::networking::v1::ServiceCIDR;
 use keelson_api::user::{MASTERS, User};
 use keelson_api::{ApiError, ApiResult, BuiltIn, Served, Time};
 use keelson_client::{Caches, Client, Patch, Selection, Target, WorkQueue};
 use serde_json::{Value, json};
 
-use crate::Server;
+use crate::aggregation::{availability, registration};
+use crate::fairness::upkeep;
+use crate::{Server, default_policy};
 
 pub(crate) const IDENTITY: &str = "system:apiserver";
 
 pub(crate) fn identity() -> User {
     User::authenticated(IDENTITY, &[MASTERS])
+}
+
+/// A set of built-in objects that is put right as a whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Chore {
+    Fixed,
+    Fairness,
+    Registration,
+}
+
+impl Chore {
+    async fn perform(self, client: &Client, fixed: &[Vec<Value>]) -> ApiResult<()> {
+        match self {
+            Self::Fixed => apply(client, fixed).await,
+            Self::Fairness => upkeep::reconcile(client).await,
+            Self::Registration => registration::reconcile(client).await,
+        }
+    }
 }
 
 /// What the built-in objects say about this server.
@@ -27,6 +50,8 @@ pub struct Bootstrap {
     pub advertised: Option<SocketAddr>,
     /// The components of the control plane that run in this process.
     pub components: Vec<&'static str>,
+    /// The authority of clients' certificates, in PEM.
+    pub client_authority: String,
 }
 
 impl Server {
@@ -43,28 +68,42 @@ impl Server {
         }
         self.pipeline.repair_claims(IDENTITY).await?;
         self.pipeline.report_components(IDENTITY, &bootstrap.components).await?;
-        let stages = Arc::new([cluster_wide(range), api_service(range, bootstrap.advertised)]);
-        apply(&client, &*stages).await?;
-        try_join(mark_range_ready(&client), crate::default_policy::ensure(&client)).await?;
+        let mut in_namespaces = api_service(range, bootstrap.advertised);
+        in_namespaces
+            .push(registration::trust(&bootstrap.client_authority, self.pipeline.parts.front_proxy.certificate_pem()));
+        let fixed = Arc::new([cluster_wide(range), in_namespaces]);
+        let perform = |chore: Chore| chore.perform(&client, &*fixed);
+        let policy = async {
+            perform(Chore::Fixed).await?;
+            default_policy::ensure(&client).await
+        };
+        try_join3(policy, perform(Chore::Fairness), perform(Chore::Registration)).await?;
+        mark_range_ready(&client).await?;
 
         let (queue, caches) = (WorkQueue::default(), Caches::new(client.clone()));
         let named = |name: &str| Selection { fields: format!("metadata.name={name}"), ..Selection::default() };
-        watch::<Service>(&caches, named("kubernetes"), &queue);
-        watch::<Endpoints>(&caches, named("kubernetes"), &queue);
-        watch::<EndpointSlice>(&caches, named("kubernetes"), &queue);
-        watch::<Namespace>(&caches, named("kube-node-lease"), &queue);
-        let restore = move |()| {
-            let (client, stages) = (client.clone(), stages.clone());
-            async move { apply(&client, &*stages).await }
+        watch::<Service>(&caches, named("kubernetes"), &queue, Chore::Fixed);
+        watch::<Endpoints>(&caches, named("kubernetes"), &queue, Chore::Fixed);
+        watch::<EndpointSlice>(&caches, named("kubernetes"), &queue, Chore::Fixed);
+        watch::<Namespace>(&caches, named("kube-node-lease"), &queue, Chore::Fixed);
+        watch::<ConfigMap>(&caches, named(registration::TRUST), &queue, Chore::Fixed);
+        watch::<FlowSchema>(&caches, Selection::default(), &queue, Chore::Fairness);
+        watch::<PriorityLevelConfiguration>(&caches, Selection::default(), &queue, Chore::Fairness);
+        watch::<APIService>(&caches, Selection::default(), &queue, Chore::Registration);
+        watch::<CustomResourceDefinition>(&caches, Selection::default(), &queue, Chore::Registration);
+        tokio::spawn(availability::run(self.pipeline.clone(), client.clone(), caches));
+        let restore = move |chore: Chore| {
+            let (client, fixed) = (client.clone(), fixed.clone());
+            async move { chore.perform(&client, &*fixed).await }
         };
         tokio::spawn(async move { queue.run("bootstrap", 1, restore).await });
         Ok(())
     }
 }
 
-fn watch<T: Served>(caches: &Caches, selection: Selection, queue: &WorkQueue<()>) {
+fn watch<T: Served>(caches: &Caches, selection: Selection, queue: &WorkQueue<Chore>, chore: Chore) {
     let queue = queue.clone();
-    caches.selected::<T>(selection).on_change(move |old, _| old.into_iter().for_each(|_| queue.add(())));
+    caches.selected::<T>(selection).on_change(move |_, _| queue.add(chore));
 }
 
 /// The objects of a stage are written together, and so share a commit.

@@ -1,25 +1,31 @@
 //! The API server. One pipeline serves every kind, to callers over HTTPS and in this process alike.
 
+mod aggregation;
+mod audit;
 mod bootstrap;
 mod catalog;
 mod codec;
 mod default_policy;
+mod fairness;
 mod http;
 mod local;
 mod outbound;
 mod pipeline;
 mod schema;
+mod tokens;
 
 use std::sync::Arc;
 
 use keelson_api::user::User;
 use keelson_client::Client;
 
+pub use self::audit::{AuditPolicy, Auditor, LogSettings};
 pub use self::bootstrap::Bootstrap;
 pub use self::codec::StoredProtobuf;
 pub use self::http::{NodeAccess, Tls};
 pub use self::pipeline::Parts;
 use self::pipeline::Pipeline;
+pub use self::tokens::IdentityProvider;
 
 #[derive(Clone)]
 pub struct Server {

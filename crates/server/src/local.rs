@@ -4,9 +4,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use keelson_api::audit::v1 as audit;
 use keelson_api::meta::v1::DeleteOptions;
 use keelson_api::user::User;
 use keelson_api::{ApiError, ApiResult, FieldSelector, Object, Shared, Str};
+use keelson_auth::Access;
 use keelson_client::{Discovered, Listing, Patch, Selection, Target, Transport, Watch, WatchEvent};
 
 use crate::pipeline::{Address, Call, Edit, Event, EventType, ListQuery, Pipeline, Watcher};
@@ -29,7 +31,20 @@ impl Local {
     fn begin_selected(&self, verb: &str, target: Target<'_>, fields: Option<&FieldSelector>) -> ApiResult<Call> {
         let Target { resource, namespace, name, subresource } = target;
         let address = Address { name, subresource, fields, ..Address::of(resource, namespace) };
-        let mut call = self.pipeline.begin(&self.user, verb, address)?;
+        let trail = self.pipeline.parts.auditor.as_ref().and_then(|auditor| {
+            let access = Access { user: &self.user, verb, subject: address.subject() };
+            let origin = || audit::Event {
+                request_uri: path_of(target),
+                user_agent: self.manager.clone(),
+                ..Default::default()
+            };
+            auditor
+                .begin(access, &resource.version, origin)
+                .inspect(|trail| trail.decided(access.is_allowed(&self.pipeline.catalog)))
+        });
+        let begun = self.pipeline.begin(&self.user, verb, address);
+        let mut call =
+            begun.inspect_err(|refusal| trail.iter().for_each(|trail| trail.refused(refusal)))?.recorded_in(trail);
         call.options.manager = self.manager.clone();
         Ok(call)
     }
@@ -41,6 +56,37 @@ impl Local {
     }
 }
 
+/// The path that the request would have over HTTPS.
+fn path_of(target: Target<'_>) -> Str {
+    let Target { resource, namespace, name, subresource } = target;
+    let prefix = resource.path_prefix();
+    let parts = [
+        prefix.as_str(),
+        if namespace.is_empty() { "" } else { "namespaces" },
+        namespace,
+        resource.plural.as_str(),
+        name,
+        subresource,
+    ];
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/").into()
+}
+
+/// Tells the audit log what came of a call.
+fn concluded<T>(call: &Call, code: u16, outcome: ApiResult<T>, tell: impl FnOnce(&Trail, &T)) -> ApiResult<T> {
+    call.record(|trail| match &outcome {
+        Ok(answer) => {
+            tell(trail, answer);
+            trail.answered(code);
+        }
+        Err(refusal) => trail.refused(refusal),
+    });
+    outcome
+}
+
+fn concluded_with(call: &Call, code: u16, outcome: ApiResult<Shared>) -> ApiResult<Shared> {
+    concluded(call, code, outcome, |trail, object| trail.answered_object(&**object))
+}
+
 fn query(selection: &Selection) -> ApiResult<ListQuery> {
     Ok(ListQuery { labels: selection.labels.parse()?, fields: selection.fields.parse()?, ..ListQuery::default() })
 }
@@ -48,45 +94,55 @@ fn query(selection: &Selection) -> ApiResult<ListQuery> {
 #[async_trait]
 impl Transport for Local {
     async fn get(&self, target: Target<'_>) -> ApiResult<Shared> {
-        self.pipeline.get(&self.begin("get", target)?).await
+        let call = self.begin("get", target)?;
+        concluded_with(&call, 200, self.pipeline.get(&call).await)
     }
 
     async fn list(&self, target: Target<'_>, selection: &Selection) -> ApiResult<Listing> {
         let query = query(selection)?;
-        let listed = self.pipeline.list(&self.begin_selected("list", target, Some(&query.fields))?, &query).await?;
+        let call = self.begin_selected("list", target, Some(&query.fields))?;
+        let listed = self.pipeline.list(&call, &query).await;
+        let listed = concluded(&call, 200, listed, |trail, listed| trail.answered_list(&listed.items))?;
         Ok(Listing { items: listed.items, revision: listed.metadata.resource_version.parse().unwrap_or(0) })
     }
 
     async fn watch(&self, target: Target<'_>, selection: &Selection, revision: u64) -> ApiResult<Box<dyn Watch>> {
         let query = ListQuery { version: Some(revision), ..query(selection)? };
-        Ok(Box::new(self.pipeline.watch(&self.begin_selected("watch", target, Some(&query.fields))?, &query).await?))
+        let call = self.begin_selected("watch", target, Some(&query.fields))?;
+        Ok(Box::new(concluded(&call, 200, self.pipeline.watch(&call, &query).await, |_, _| ())?))
     }
 
     async fn create(&self, target: Target<'_>, object: Box<dyn Object>) -> ApiResult<Shared> {
-        self.pipeline.create(&self.begin_with_body("create", target, &*object)?, object).await
+        let call = self.begin_with_body("create", target, &*object)?;
+        concluded_with(&call, 201, self.pipeline.create(&call, object).await)
     }
 
     async fn update(&self, target: Target<'_>, object: Box<dyn Object>) -> ApiResult<Shared> {
         let call = self.begin_with_body("update", target, &*object)?;
-        Ok(self.pipeline.update(&call, &Edit::Replace(object)).await?.object)
+        concluded_with(
+            &call,
+            200,
+            self.pipeline.update(&call, &Edit::Replace(object)).await.map(|updated| updated.object),
+        )
     }
 
     async fn patch(&self, target: Target<'_>, patch: Patch) -> ApiResult<Shared> {
         let (call, is_apply) = (self.begin("patch", target)?, matches!(patch, Patch::Apply { .. }));
-        let updated = self.pipeline.update(&call, &patch.into()).await?;
+        let updated = self.pipeline.update(&call, &patch.into()).await.map(|updated| updated.object);
         // What is applied in process comes from a user's manifest, and the log is the only way back to them.
         for warning in
             call.take_warnings().iter().filter(|_| is_apply && self.user.username != crate::bootstrap::IDENTITY)
         {
             tracing::warn!("{} {}: {warning}", target.resource.kind, call.key);
         }
-        Ok(updated.object)
+        concluded_with(&call, 200, updated)
     }
 
     async fn delete(&self, target: Target<'_>, options: DeleteOptions) -> ApiResult<Option<Shared>> {
         let mut call = self.begin("delete", target)?;
         call.options.dry_run = !options.dry_run.is_empty();
-        Ok(Some(self.pipeline.delete(&call, &options).await?.object))
+        concluded_with(&call, 200, self.pipeline.delete(&call, &options).await.map(|deletion| deletion.object))
+            .map(Some)
     }
 
     async fn discover(&self) -> ApiResult<Vec<Discovered>> {

@@ -14,6 +14,7 @@ use keelson_api::discovery::v1::EndpointSlice;
 use parking_lot::Mutex;
 use reqwest::{Certificate, Client, Identity, RequestBuilder, Url};
 
+pub(crate) const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
 const LARGEST_ANSWER: usize = 32 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Pods come and go, and each has its pool of connections. Past this many, all start afresh.
@@ -110,9 +111,8 @@ pub(crate) fn locate(
     let offered = service.spec.ports.iter().find(|offered| offered.port == port && offered.protocol == "TCP");
     let port_name = &offered.ok_or_else(|| format!("the Service {namespace}/{name} has no TCP port {port}"))?.name;
     let mut addresses = Vec::new();
-    for slice in cluster
-        .list::<EndpointSlice>(namespace)
-        .filter(|slice| slice.metadata.labels.text("kubernetes.io/service-name") == name)
+    for slice in
+        cluster.list::<EndpointSlice>(namespace).filter(|slice| slice.metadata.labels.text(SERVICE_NAME_LABEL) == name)
     {
         let target = slice.ports.iter().find(|target| target.name.as_deref().unwrap_or_default() == port_name);
         let Some(target) = target.and_then(|target| u16::try_from(target.port?).ok()) else { continue };

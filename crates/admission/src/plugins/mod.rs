@@ -1,5 +1,6 @@
 //! One module for each plugin, under the name that it has in Kubernetes.
 
+mod certificates;
 mod default_classes;
 mod in_use_protection;
 mod namespace_lifecycle;
@@ -58,6 +59,9 @@ pub(crate) const PLUGINS: &[Row] = &[
     on("DefaultStorageClass", || Box::new(default_classes::DefaultStorageClass)),
     on("StorageObjectInUseProtection", || Box::new(in_use_protection::InUseProtection)),
     on("RuntimeClass", || Box::new(runtime_class::RuntimeClasses)),
+    on("CertificateApproval", || Box::new(certificates::Approval)),
+    on("CertificateSigning", || Box::new(certificates::Signing)),
+    on("CertificateSubjectRestriction", || Box::new(certificates::SubjectRestriction)),
     on("DefaultIngressClass", || Box::new(default_classes::DefaultIngressClass)),
     on("ValidatingAdmissionWebhook", || Box::new(crate::webhooks::ValidatingWebhooks)),
 ];

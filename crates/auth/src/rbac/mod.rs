@@ -82,10 +82,7 @@ fn permits(rule: &PolicyRule, verb: &str, subject: &Subject<'_>) -> bool {
     let lists = |words: &[Str], wanted: &str| words.iter().any(|word| word == "*" || word == wanted);
     lists(&rule.verbs, verb)
         && match *subject {
-            Subject::Path(path) => rule
-                .non_resource_urls
-                .iter()
-                .any(|url| url == path || (url.ends_with('*') && path.starts_with(url.trim_end_matches('*')))),
+            Subject::Path(path) => rule.non_resource_urls.iter().any(|url| crate::path_matches(url, path)),
             Subject::Resource { group, resource, subresource, name, .. } => {
                 let is_named = |named: &Str| match named.split_once('/') {
                     Some((parent, child)) => {

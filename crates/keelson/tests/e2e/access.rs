@@ -15,7 +15,7 @@ fn only_the_administrator_gets_in() {
         let ours = Authority::from_pem(&fs::read_to_string(cluster.data_dir().join("keys/ca.pem")).unwrap()).unwrap();
         let theirs = Authority::from_pem(&Authority::generate().unwrap()).unwrap();
         let issue = |authority: &Authority, group| {
-            let issued = authority.issue_client("someone", group).unwrap();
+            let issued = authority.issue_client("someone", group, keelson_auth::Validity::starting_now(3600)).unwrap();
             Some((issued.certificate + &issued.key).into_bytes())
         };
         for (credentials, expected) in [

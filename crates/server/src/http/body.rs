@@ -45,6 +45,10 @@ impl<'a> Payload<'a> {
         Ok(Self { media_type, bytes })
     }
 
+    pub(super) fn into_bytes(self) -> Bytes {
+        self.bytes
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.bytes.is_empty()
     }

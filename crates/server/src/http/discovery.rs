@@ -19,14 +19,15 @@ use crate::catalog::{Catalog, Endpoint, groups, versions};
 
 type Endpoints = [Arc<Endpoint>];
 
-pub(super) fn respond(catalog: &Catalog, head: &Parts, segments: &[&str]) -> ApiResult<Response> {
+pub(super) fn respond(pipeline: &Pipeline, head: &Parts, segments: &[&str]) -> ApiResult<Response> {
     let offered: &[Form] = if segments.len() == 1 { &[Form::AggregatedDiscovery] } else { &[] };
     let media = Media::negotiate(header_text(&head.headers, header::ACCEPT), offered)?;
     let is_core = segments[0] == "api";
     let endpoints = catalog.endpoints();
     let mut groups = groups(&endpoints).filter(|group| group[0].resource.group.is_empty() == is_core);
     if media.form == Form::AggregatedDiscovery {
-        return aggregated(media, groups.map(aggregated_group).collect());
+        let own = groups.map(aggregated_group).collect();
+        return aggregated(media, if is_core { own } else { pipeline.with_remote_resources(own) });
     }
     let answer = |kind: &str, message: &dyn Struct| response::message(200, media, &named(kind), message);
     match *segments {
@@ -42,11 +43,15 @@ pub(super) fn respond(catalog: &Catalog, head: &Parts, segments: &[&str]) -> Api
         }
         ["apis"] => answer(
             "APIGroupList",
-            &APIGroupList { type_meta: named("APIGroupList"), groups: groups.map(group).collect() },
+            &APIGroupList {
+                type_meta: named("APIGroupList"),
+                groups: pipeline.with_remote_groups(groups.map(group).collect()),
+            },
         ),
         ["apis", name] => {
-            let found = groups.find(|group| group[0].resource.group == name).ok_or_else(ApiError::no_such_path)?;
-            answer("APIGroup", &APIGroup { type_meta: named("APIGroup"), ..group(found) })
+            let found =
+                pipeline.with_remote_groups(groups.map(group).collect()).into_iter().find(|group| group.name == name);
+            answer("APIGroup", &APIGroup { type_meta: named("APIGroup"), ..found.ok_or_else(ApiError::no_such_path)? })
         }
         _ => {
             let group_version: Str = segments[1..].join("/").into();

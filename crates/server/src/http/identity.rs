@@ -1,38 +1,55 @@
 //! Whom a request runs as.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use http::{HeaderMap, header};
 use keelson_api::user::User;
 use keelson_api::{ApiError, ApiResult, Str, Time};
-use keelson_auth::{Bearer, CertifiedUser, Impersonation};
+use keelson_auth::{CertifiedUser, Impersonation};
 
 use super::media::header_text;
+use crate::audit::Trail;
 use crate::pipeline::Pipeline;
 
+/// The other end of a connection.
+pub(super) struct Peer {
+    pub address: IpAddr,
+    pub shown: Shown,
+}
+
 /// What the client showed in its handshake.
-pub(super) enum Peer {
-    Anonymous,
+pub(super) enum Shown {
+    Nothing,
     Certified(CertifiedUser),
     Untrusted,
 }
 
-pub(super) fn identify(pipeline: &Pipeline, peer: &Peer, headers: &HeaderMap) -> ApiResult<Arc<User>> {
-    let now = Time::now();
-    let caller = match (peer, header_text(headers, header::AUTHORIZATION).trim().split_once(' ')) {
-        (Peer::Certified(certified), _) if now <= certified.expires => certified.user.clone(),
+pub(super) async fn authenticate(pipeline: &Pipeline, peer: &Peer, headers: &HeaderMap) -> ApiResult<Arc<User>> {
+    match (&peer.shown, header_text(headers, header::AUTHORIZATION).trim().split_once(' ')) {
+        (Shown::Certified(certified), _) if Time::now() <= certified.expires => Ok(certified.user.clone()),
         (_, Some((scheme, token))) if scheme.eq_ignore_ascii_case("bearer") => {
-            let bearer = Bearer::of(token.trim(), &[], &pipeline.parts.tokens, &pipeline.catalog, now);
-            let bearer = bearer.inspect_err(|why| tracing::debug!("refused a token: {why}"));
-            bearer.map_err(|_| ApiError::unauthorized())?.user.into()
+            let bearer = pipeline.bearer(token.trim(), &[]).await;
+            let bearer = bearer.inspect_err(|why| tracing::debug!("refused a token from {}: {why}", peer.address));
+            Ok(bearer.map_err(|_| ApiError::unauthorized())?.user.into())
         }
-        (Peer::Anonymous, _) if !headers.contains_key(header::AUTHORIZATION) => User::anonymous().into(),
-        _ => return Err(ApiError::unauthorized()),
-    };
-    match impersonation(headers) {
-        Some(wanted) => wanted.assume(&caller, &pipeline.catalog).map(Arc::new),
-        None => Ok(caller),
+        (Shown::Nothing, _) if !headers.contains_key(header::AUTHORIZATION) => Ok(User::anonymous().into()),
+        _ => Err(ApiError::unauthorized()),
     }
+}
+
+/// The caller, or whom the headers ask to act as.
+pub(super) fn impersonate(
+    pipeline: &Pipeline,
+    caller: Arc<User>,
+    headers: &HeaderMap,
+    trail: Option<&Trail>,
+) -> ApiResult<Arc<User>> {
+    let Some(wanted) = impersonation(headers) else { return Ok(caller) };
+    let assumed = wanted.assume(&caller, &pipeline.catalog)?;
+    if let Some(trail) = trail {
+        trail.amend(|event| event.impersonated_user = Some(assumed.clone().into()));
+    }
+    Ok(assumed.into())
 }
 
 fn impersonation(headers: &HeaderMap) -> Option<Impersonation> {

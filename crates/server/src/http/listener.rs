@@ -11,7 +11,8 @@ use rustix::net::sockopt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 
-use super::{Front, Peer, response};
+use super::identity::{Peer, Shown};
+use super::{Front, response};
 use crate::Server;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -32,9 +33,10 @@ pub struct Tls {
 
 impl Tls {
     /// Serves under `names`, to clients of the same authority.
-    pub fn new(authority: &Authority, names: Vec<String>) -> Result<Self, KeyError> {
-        let clients = ClientCertificates::signed_by(authority)?;
-        let mut config = clients.clone().server_config(&authority.issue_server(names)?)?;
+    pub fn new(authority: Arc<Authority>, names: Vec<String>, certificate_seconds: i64) -> Result<Self, KeyError> {
+        let clients = ClientCertificates::signed_by(&authority)?;
+        let issue = move |validity| authority.issue_server(names.clone(), validity);
+        let mut config = clients.clone().server_config(certificate_seconds, issue)?;
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         Ok(Self { acceptor: Arc::new(config).into(), clients })
     }
@@ -67,12 +69,14 @@ async fn converse(front: Arc<Front>, tls: Tls, socket: TcpStream) -> io::Result<
     sockopt::set_socket_keepalive(&socket, true)?;
     sockopt::set_tcp_keepidle(&socket, KEEPALIVE_AFTER)?;
     sockopt::set_tcp_user_timeout(&socket, STALL_TIMEOUT.as_millis() as u32)?;
+    let address = socket.peer_addr()?.ip().to_canonical();
     let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.acceptor.accept(socket)).await??;
     let session = stream.get_ref().1;
-    let peer = Arc::new(match session.peer_certificates() {
-        Some(chain) => tls.clients.identify(chain).map_or(Peer::Untrusted, Peer::Certified),
-        None => Peer::Anonymous,
-    });
+    let shown = match session.peer_certificates() {
+        Some(chain) => tls.clients.identify(chain).map_or(Shown::Untrusted, Shown::Certified),
+        None => Shown::Nothing,
+    };
+    let peer = Arc::new(Peer { address, shown });
 
     let builder = Builder::new(TokioExecutor::new());
     let mut builder = if session.alpn_protocol() == Some(b"h2") { builder.http2_only() } else { builder.http1_only() };

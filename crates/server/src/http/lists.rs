@@ -13,7 +13,8 @@ use crate::pipeline::Listed;
 const CHUNK_BYTES: usize = 60 * 1024;
 
 pub(super) fn respond(endpoint: &Endpoint, view: View, listed: Listed) -> ApiResult<Response> {
-    let (View { media, table }, Listed { items, metadata }) = (view, listed);
+    let (View { media, table, trail }, Listed { items, metadata }) = (view, listed);
+    trail.iter().for_each(|trail| trail.answered_list(&items));
     if let Some(table) = table {
         let start = table.start(&metadata, true);
         return response::encoded(

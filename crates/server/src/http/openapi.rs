@@ -33,7 +33,7 @@ pub(super) struct Documents(Mutex<HashMap<String, Document>>);
 impl Documents {
     pub(super) async fn respond(
         &self,
-        catalog: &Catalog,
+        pipeline: &Pipeline,
         head: &Parts,
         path: &[&str],
         query: &Query<'_>,
@@ -44,7 +44,7 @@ impl Documents {
                 (V2_PROTOBUF, self.get("v2.pb", keelson_openapi::v2_protobuf, all).await?)
             }
             ["v2"] => (JSON, self.get("v2", keelson_openapi::v2_json, all).await?),
-            ["v3"] => return self.v3_index(catalog).await,
+            ["v3"] => return self.v3_index(pipeline).await,
             ["v3", ref rest @ ..] => {
                 let prefix = format!("/{}", rest.join("/"));
                 let version = versions(all).find(|version| version[0].resource.path_prefix() == prefix);
@@ -79,7 +79,7 @@ impl Documents {
     }
 
     /// A link carries its document's hash once that is known, so that the index itself makes no document.
-    async fn v3_index(&self, catalog: &Catalog) -> ApiResult<Response> {
+    async fn v3_index(&self, pipeline: &Pipeline) -> ApiResult<Response> {
         let (made, mut paths) = (self.0.lock().await, Map::new());
         for prefix in versions(&catalog.endpoints()).map(|version| version[0].resource.path_prefix()) {
             let hash = made.get(&prefix).map(|document| format!("?hash={}", document.hash)).unwrap_or_default();

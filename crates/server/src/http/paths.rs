@@ -1,7 +1,6 @@
 //! Requests for anything but a resource: health, version, metrics, discovery and OpenAPI.
 
 use http::{Method, request::Parts};
-use keelson_api::user::User;
 use keelson_api::{ApiError, ApiResult, KUBERNETES_VERSION};
 use keelson_auth::ISSUER;
 use serde_json::json;
@@ -15,17 +14,9 @@ use crate::catalog::versions;
 const CHECKS: [&str; 2] = ["ping", "etcd"];
 
 impl Front {
-    pub(super) async fn serve_path(
-        &self,
-        user: &User,
-        head: &Parts,
-        segments: &[&str],
-        query: &Query<'_>,
-    ) -> ApiResult<Response> {
+    pub(super) async fn serve_path(&self, head: &Parts, segments: &[&str], query: &Query<'_>) -> ApiResult<Response> {
         let pipeline = &self.server.pipeline;
         let reads = matches!(head.method, Method::GET | Method::HEAD);
-        let verb = if reads { "get".to_owned() } else { head.method.as_str().to_lowercase() };
-        pipeline.authorize_path(user, &verb, head.uri.path())?;
         match *segments {
             ["api" | "apis", _, _, _, ..] => Err(ApiError::no_such_path()),
             _ if !reads => Err(ApiError::method_not_allowed("this path can only be read")),
@@ -40,8 +31,8 @@ impl Front {
                 Ok(response::whole(200, "application/jwk-set+json", pipeline.parts.tokens.key_set().to_string()))
             }
             ["metrics"] => self.metrics.respond(pipeline),
-            ["openapi", ref rest @ ..] => self.openapi.respond(&pipeline.catalog, head, rest, query).await,
-            ["api" | "apis", ..] => discovery::respond(&pipeline.catalog, head, segments),
+            ["openapi", ref rest @ ..] => self.openapi.respond(pipeline, head, rest, query).await,
+            ["api" | "apis", ..] => discovery::respond(pipeline, head, segments),
             _ => Err(ApiError::no_such_path()),
         }
     }

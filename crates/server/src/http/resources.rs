@@ -1,5 +1,7 @@
 //! Requests for resources: each verb's options and body go in, and its answer comes out.
 
+use std::sync::Arc;
+
 use http::{header, request::Parts};
 use hyper::body::Incoming;
 use keelson_api::gates::Switch;
@@ -12,6 +14,7 @@ use super::query::{Query, is_dry_run};
 use super::response::{self, Response};
 use super::tables::Tabulator;
 use super::{Front, lists, watches};
+use crate::audit::Trail;
 use crate::pipeline::{Call, Deletion, Edit, store_failure};
 
 /// How the caller wants objects shown.
@@ -19,10 +22,12 @@ pub(super) struct View {
     pub media: Media,
     /// Set if the form is a table.
     pub table: Option<Tabulator>,
+    pub trail: Option<Arc<Trail>>,
 }
 
 impl View {
     fn object(&self, code: u16, object: &Shared) -> ApiResult<Response> {
+        self.trail.iter().for_each(|trail| trail.answered_object(&**object));
         if let Some(table) = &self.table {
             let metadata = ListMeta { resource_version: object.meta().resource_version.clone(), ..ListMeta::default() };
             return response::encoded(code, self.media, std::iter::once(table.of_one(&metadata, object, true)));
@@ -73,7 +78,7 @@ impl Front {
         media.pretty = query.flag("pretty") == Some(true);
         let table =
             (media.form == Form::Table).then(|| Tabulator::new(call.endpoint.clone(), query.text("includeObject")));
-        Ok(View { media, table: table.transpose()? })
+        Ok(View { media, table: table.transpose()?, trail: call.trail.clone() })
     }
 
     async fn read(&self, call: &Call, verb: &str, view: View, query: &Query<'_>) -> ApiResult<Response> {

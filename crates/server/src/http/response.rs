@@ -46,6 +46,15 @@ pub(super) fn streamed(
     with_body(200, media_type, StreamBody::new(chunks.map(|chunk| chunk.map(Frame::data))).boxed_unsync())
 }
 
+/// Keeps `guard` alive until the body has been sent, or its client has left.
+pub(super) fn holding(response: Response, guard: impl Send + 'static) -> Response {
+    let keep = move |frame| {
+        let _ = &guard;
+        frame
+    };
+    response.map(|body| body.map_frame(keep).boxed_unsync())
+}
+
 pub(super) fn mark_gzipped(response: &mut Response) {
     response.headers_mut().insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
     response.headers_mut().append(header::VARY, HeaderValue::from_static("Accept-Encoding"));
@@ -122,6 +131,8 @@ pub(super) fn refusal(error: &ApiError) -> Response {
     {
         response.headers_mut().insert(header::RETRY_AFTER, seconds.into());
     }
+    // For the audit log.
+    response.extensions_mut().insert(error.clone());
     response
 }
 

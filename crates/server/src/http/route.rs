@@ -2,7 +2,10 @@
 
 use std::borrow::Cow;
 
-use http::Method;
+use http::{Method, request::Parts};
+use keelson_api::FieldSelector;
+use keelson_api::user::User;
+use keelson_auth::{Access, Subject};
 
 use crate::pipeline::Address;
 
@@ -36,10 +39,11 @@ impl<'a> Route<'a> {
             ["namespaces", namespace, ref rest @ ..] => (namespace, rest),
             _ => ("", rest),
         };
+        let has_tail = rest.len() > 3;
         let (plural, name, subresource) = match *rest {
             [plural] => (plural, "", ""),
             [plural, name] => (plural, name, ""),
-            [plural, name, subresource] | [plural, name, subresource @ "proxy", ..] => (plural, name, subresource),
+            [plural, name, subresource, ..] => (plural, name, subresource),
             _ => return Self::Path(parts),
         };
         let verb = match *method {
@@ -53,7 +57,43 @@ impl<'a> Route<'a> {
             Method::DELETE => "delete",
             _ => "unknown",
         };
-        Self::Resource { verb, address: Address { group, version, plural, namespace, name, subresource, fields: None } }
+        let address = Address { group, version, plural, namespace, name, subresource, has_tail, fields: None };
+        Self::Resource { verb, address }
+    }
+
+    /// Only a list or a watch is authorized by its field selector.
+    pub(super) fn narrowed_by(mut self, fields: Option<&'a FieldSelector>) -> Self {
+        if let Self::Resource { verb: "list" | "watch", address } = &mut self {
+            address.fields = fields;
+        }
+        self
+    }
+
+    pub(super) fn access<'b>(&'b self, user: &'b User, head: &'b Parts) -> Access<'b> {
+        match self {
+            Self::Resource { verb, address } => Access { user, verb, subject: address.subject() },
+            Self::Path(_) => {
+                let method = if head.method == Method::HEAD { "get" } else { head.method.as_str() };
+                let known = ["get", "post", "put", "patch", "delete", "options"]
+                    .into_iter()
+                    .find(|verb| verb.eq_ignore_ascii_case(method));
+                Access { user, verb: known.unwrap_or("unknown"), subject: Subject::Path(head.uri.path()) }
+            }
+        }
+    }
+
+    pub(super) fn version(&self) -> &str {
+        if let Self::Resource { address, .. } = self { address.version } else { "" }
+    }
+
+    /// Whether it leads into a node.
+    pub(super) fn is_stream(&self) -> bool {
+        let streams = ["log", "exec", "attach", "portforward", "proxy"];
+        matches!(self, Self::Resource { address, .. } if address.group.is_empty() && streams.contains(&address.subresource))
+    }
+
+    pub(super) fn is_long_running(&self) -> bool {
+        self.is_stream() || matches!(self, Self::Resource { verb: "watch", .. })
     }
 }
 

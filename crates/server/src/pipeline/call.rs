@@ -15,6 +15,7 @@ use keelson_auth::{Subject, rbac};
 use keelson_kinds::{Context, Rules};
 
 use super::Pipeline;
+use crate::audit::Trail;
 use crate::catalog::Endpoint;
 
 /// What a request's path names. Parts that it lacks are empty.
@@ -26,6 +27,8 @@ pub(crate) struct Address<'a> {
     pub namespace: &'a str,
     pub name: &'a str,
     pub subresource: &'a str,
+    /// The path goes on after the subresource.
+    pub has_tail: bool,
     /// That of a list or a watch, which may narrow it to what the caller may see.
     pub fields: Option<&'a FieldSelector>,
 }
@@ -68,6 +71,7 @@ pub(crate) struct Call {
     pub subresource: Str,
     pub options: WriteOptions,
     pub notes: Arc<Notes>,
+    pub trail: Option<Arc<Trail>>,
 }
 
 /// A refusal of the request's options, such as `ListOptions`, rather than of an object.
@@ -79,7 +83,21 @@ pub(crate) fn invalid_options(kind: &str, field: &str, reason: &str, message: &s
 impl Call {
     pub(super) fn new(user: Arc<User>, endpoint: Arc<Endpoint>, key: ObjectKey, subresource: &str) -> Self {
         let (subresource, options) = (subresource.into(), WriteOptions::default());
-        Self { user, endpoint, key, subresource, options, notes: Arc::default() }
+        Self { user, endpoint, key, subresource, options, notes: Arc::default(), trail: None }
+    }
+
+    pub(crate) fn recorded_in(self, trail: Option<Arc<Trail>>) -> Self {
+        match trail {
+            Some(trail) => Self { notes: trail.notes.clone(), trail: Some(trail), ..self },
+            None => self,
+        }
+    }
+
+    /// Tells the audit log, if it wants to know.
+    pub(crate) fn record(&self, tell: impl FnOnce(&Trail)) {
+        if let Some(trail) = &self.trail {
+            tell(trail);
+        }
     }
 
     /// The same caller's request for a whole object of the same resource, as a step of this one.

@@ -11,6 +11,7 @@ const ATTEMPTS: usize = 8;
 impl Pipeline {
     /// Every POST. Gives what was stored, or the body as the action completed it.
     pub(crate) async fn create(&self, call: &Call, mut body: Box<dyn Object>) -> ApiResult<Shared> {
+        call.record(|trail| trail.sent_object(&*body));
         if body.meta().name.is_empty() {
             body.meta_mut().name = call.key.name.clone();
         }
@@ -28,7 +29,7 @@ impl Pipeline {
         } else if let Some(request) = body.downcast_mut() {
             self.issue_token(call, request).await?;
         } else {
-            self.review(call, &mut *body)?;
+            self.review(call, &mut *body).await?;
         }
         Ok(body.into())
     }

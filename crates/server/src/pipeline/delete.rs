@@ -22,6 +22,7 @@ pub(crate) struct Deletion {
 
 impl Pipeline {
     pub(crate) async fn delete(&self, call: &Call, options: &DeleteOptions) -> ApiResult<Deletion> {
+        call.record(|trail| trail.sent_options(options));
         check_options(options)?;
         loop {
             let old = self.existing(call).await?;
@@ -57,6 +58,7 @@ impl Pipeline {
         query: &ListQuery,
         options: &DeleteOptions,
     ) -> ApiResult<Listed> {
+        call.record(|trail| trail.sent_options(options));
         check_options(options)?;
         let listed = self.list(call, query).await?;
         let steps: Vec<Call> = listed.items.iter().map(|item| call.step(item.meta().key())).collect();

@@ -23,7 +23,7 @@ use keelson_admission::Chain;
 use keelson_api::gates::FeatureGates;
 use keelson_api::user::User;
 use keelson_api::{ApiError, ApiResult, BuiltIn, Cluster, Object, ObjectKey, Served, Shared};
-use keelson_auth::{Access, Subject, TokenSigner};
+use keelson_auth::{Access, Authority, TokenSigner};
 use keelson_store::{Change, Mutation, Revision, Store, StoreError, Write};
 
 pub(crate) use self::call::{Address, Call, FieldValidation, WriteOptions, invalid_options};
@@ -31,8 +31,11 @@ pub(crate) use self::delete::Deletion;
 pub(crate) use self::edit::Edit;
 pub(crate) use self::list::{ListQuery, Listed};
 pub(crate) use self::watch::{Event, EventType, Watcher};
+use crate::aggregation::Aggregator;
 use crate::catalog::Catalog;
+use crate::fairness::Seating;
 use crate::outbound::Outbound;
+use crate::{Auditor, IdentityProvider};
 
 /// What a server is made of.
 pub struct Parts {
@@ -40,6 +43,13 @@ pub struct Parts {
     pub admission: Chain,
     pub gates: FeatureGates,
     pub tokens: TokenSigner,
+    pub identity_provider: Option<IdentityProvider>,
+    pub auditor: Option<Arc<Auditor>>,
+    /// How many requests over HTTPS are served at once, if there is a limit.
+    pub seats: Option<usize>,
+    /// The authority that aggregated servers believe about who is calling.
+    pub front_proxy: Arc<Authority>,
+    pub certificate_seconds: i64,
     pub service_range: Ipv4Net,
     /// Built-in resources that are served only on request.
     pub extra_resources: &'static [BuiltIn],
@@ -49,13 +59,24 @@ pub(crate) struct Pipeline {
     pub parts: Parts,
     pub catalog: Catalog,
     pub outbound: Outbound,
+    pub aggregator: Aggregator,
+    pub seating: Option<Seating>,
     this: Weak<Self>,
 }
 
 impl Pipeline {
     pub(crate) fn new(parts: Parts) -> Arc<Self> {
         let catalog = Catalog::new(&parts.store, parts.extra_resources);
-        Arc::new_cyclic(|this| Self { parts, catalog, outbound: Outbound::default(), this: this.clone() })
+        let aggregator = Aggregator::new(parts.front_proxy.clone(), parts.certificate_seconds);
+        let seating = parts.seats.map(Seating::new);
+        Arc::new_cyclic(|this| Self {
+            parts,
+            catalog,
+            aggregator,
+            seating,
+            outbound: Outbound::default(),
+            this: this.clone(),
+        })
     }
 
     /// The only way to get a [`Call`], which every verb needs: so none runs unauthorized.
@@ -82,10 +103,6 @@ impl Pipeline {
             ));
         }
         Ok(Call::new(user.clone(), endpoint, ObjectKey::new(namespace, name), subresource))
-    }
-
-    pub(crate) fn authorize_path(&self, user: &User, verb: &str, path: &str) -> ApiResult<()> {
-        Access { user, verb, subject: Subject::Path(path) }.require(&self.catalog)
     }
 
     pub(crate) async fn get(&self, call: &Call) -> ApiResult<Shared> {

@@ -8,13 +8,13 @@ use keelson_api::authorization::v1::{
 };
 use keelson_api::rbac::v1::PolicyRule;
 use keelson_api::user::User;
-use keelson_api::{ApiError, ApiResult, FieldSelector, Object, Time, format_str};
+use keelson_api::{ApiError, ApiResult, FieldSelector, Object, Time};
 use keelson_auth::{Access, Bearer, Subject, rbac};
 
 use super::{Call, Pipeline};
 
 impl Pipeline {
-    pub(super) fn review(&self, call: &Call, body: &mut dyn Object) -> ApiResult<()> {
+    pub(super) async fn review(&self, call: &Call, body: &mut dyn Object) -> ApiResult<()> {
         if let Some(SelfSubjectReview { metadata, status, .. }) = body.downcast_mut() {
             (metadata.creation_timestamp, status.user_info) = (Time::now(), User::clone(&call.user));
         } else if let Some(SelfSubjectAccessReview { spec, status, .. }) = body.downcast_mut() {
@@ -33,11 +33,11 @@ impl Pipeline {
             if spec.token.is_empty() {
                 return Err(ApiError::bad_request("spec.token is required"));
             }
-            *status = match Bearer::of(&spec.token, &spec.audiences, &self.parts.tokens, &self.catalog, Time::now()) {
+            *status = match self.bearer(&spec.token, &spec.audiences).await {
                 Ok(Bearer { user, audiences }) => {
                     TokenReviewStatus { authenticated: true, user, audiences, ..Default::default() }
                 }
-                Err(why) => TokenReviewStatus { error: format_str!("{why}"), ..Default::default() },
+                Err(why) => TokenReviewStatus { error: why.into(), ..Default::default() },
             };
         } else {
             return Err(ApiError::no_such_path());

@@ -17,6 +17,13 @@ pub(crate) struct Updated {
 impl Pipeline {
     /// Every PUT and PATCH. The edit is made afresh whenever another write comes first.
     pub(crate) async fn update(&self, call: &Call, edit: &Edit) -> ApiResult<Updated> {
+        call.record(|trail| match edit {
+            Edit::Replace(object) => trail.sent_object(&**object),
+            Edit::Json(patch)
+            | Edit::Merge(patch)
+            | Edit::Strategic(patch)
+            | Edit::Apply { configuration: patch, .. } => trail.sent_patch(patch),
+        });
         loop {
             if let Some(old) = self.current(call).await? {
                 let new = if call.subresource == "scale" {
