@@ -105,6 +105,10 @@ impl<'a> Situation<'a> {
     }
 
     pub fn grace(&self) -> Duration {
+        // A pod leaves the API before its containers have stopped only when it is deleted by force.
+        if self.memory.gone {
+            return Duration::ZERO;
+        }
         let (meta, spec) = (&self.pod.metadata, &self.pod.spec);
         seconds(meta.deletion_grace_period_seconds.or(spec.termination_grace_period_seconds).unwrap_or(0))
     }

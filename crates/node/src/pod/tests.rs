@@ -235,7 +235,7 @@ fn a_deleted_pod_stops_reports_and_then_goes() {
     check(&[ALWAYS], "dead-sandbox app:0 exit=143 deleted=30 released", "| Failed Error");
     check(&[ALWAYS], "dead-sandbox app:0 exit=143 deleted=30 released reported-failed", "Remove | Failed Error");
     check(&[ALWAYS], "deleted=30", "Release | Failed ContainerStatusUnknown");
-    check(&["containers: []"], "sandbox stray:0 gone", "stop stray:0 by 130 | Running Ready");
+    check(&["containers: []"], "sandbox stray:0 gone", "stop stray:0 by 100 | Running Ready");
 }
 
 #[test]

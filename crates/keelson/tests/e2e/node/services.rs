@@ -42,9 +42,21 @@ fn a_deployment_answers_through_its_service_heals_and_rolls() {
 fn a_pod_reaches_the_api_as_its_service_account() {
     in_host(|| {
         let node = Node::start();
-        let kubectl = node.client("kubectl").get_program().to_owned();
-        let mount = "volumeMounts: [{name: kubectl, mountPath: /bin/kubectl, readOnly: true}]";
-        let volume = format!("volumes: [{{name: kubectl, hostPath: {{path: {kubectl:?}, type: File}}}}]");
+        let kubectl = node.client("kubectl").get_program().to_str().unwrap().to_owned();
+        // Some builds of kubectl need the host's loader.
+        let mut shared =
+            vec![("kubectl", &*kubectl, "/bin/kubectl"), ("lib", "/lib", "/lib"), ("lib64", "/lib64", "/lib64")];
+        shared.retain(|(_, path, _)| std::fs::exists(path).unwrap());
+        let (volumes, mounts): (Vec<_>, Vec<_>) = shared
+            .into_iter()
+            .map(|(name, path, at)| {
+                (
+                    json!({"name": name, "hostPath": {"path": path}}),
+                    json!({"name": name, "mountPath": at, "readOnly": true}),
+                )
+            })
+            .unzip();
+        let (volume, mount) = (format!("volumes: {}", json!(volumes)), &format!("volumeMounts: {}", json!(mounts)));
         // The refusal shows whom the server took it for.
         let said =
             node.output("client", container("app", "! kubectl get secrets --namespace=kube-system", mount), &volume);
