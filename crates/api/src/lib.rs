@@ -6,12 +6,14 @@
 
 mod cluster;
 mod codec;
+pub mod cron;
 mod custom;
 mod error;
 pub mod gates;
 mod metadata;
 pub mod names;
 mod object;
+pub mod placement;
 pub mod pod;
 mod pod_references;
 pub mod reflect;

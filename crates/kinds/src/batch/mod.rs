@@ -4,7 +4,6 @@ mod cron_job;
 mod job;
 mod job_spec;
 mod job_status;
-mod schedule;
 
 /// Reads a list such as `1,3-5` of indexes below `completions`, and counts them.
 fn count_indexes(list: &str, completions: i32) -> Result<i64, &'static str> {
