@@ -3,9 +3,7 @@
 use keelson_api::Resource;
 
 const INERT: &[(&str, &[&str])] = &[
-    ("make pods from it", &["CronJob", "DaemonSet", "Job", "ReplicationController", "StatefulSet"]),
     ("scale by it", &["HorizontalPodAutoscaler"]),
-    ("keep count of it, and refuses to evict the pods that it selects", &["PodDisruptionBudget"]),
     ("enforce it", &["LimitRange", "NetworkPolicy", "ResourceQuota"]),
     ("enforce it", &["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"]),
     ("serve the API that it describes", &["CustomResourceDefinition"]),

@@ -69,9 +69,11 @@ impl Bearer {
         let (user, meant_for) = match token.split_once('.') {
             Some((id, secret)) if id.len() == 6 => (bootstrap_user(id, secret, cluster, now)?, own.to_vec()),
             _ => {
-                let claims = signer.verify(token).and_then(|json| serde_json::from_slice::<Claims>(&json).ok());
-                let claims = claims.filter(|claims| claims.iss == ISSUER).ok_or(TokenError::Unknown)?;
-                (account_user(&claims, cluster, now)?, claims.aud)
+                let signed = signer.verify(token).ok_or(TokenError::Unknown)?;
+                match serde_json::from_slice::<Claims>(&signed).ok().filter(|claims| claims.iss == ISSUER) {
+                    Some(claims) => (account_user(&claims, cluster, now)?, claims.aud),
+                    None => (crate::legacy::user(token, &signed, cluster)?, own.to_vec()),
+                }
             }
         };
         let asked = if audiences.is_empty() { &own } else { audiences };

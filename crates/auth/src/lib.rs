@@ -5,6 +5,7 @@ mod authority;
 mod bearer;
 mod certificates;
 mod impersonation;
+mod legacy;
 mod nodes;
 pub mod oidc;
 pub mod rbac;

@@ -50,6 +50,17 @@ impl Caches {
         Some(Cache(running.get(&(resource.clone(), Selection::default()))?.contents.clone(), PhantomData))
     }
 
+    /// Waits until the resource's cache shows every object that the namespace holds now. It is for after a write whose
+    /// outcome is unknown.
+    pub async fn catch_up(&self, resource: &Resource, namespace: &str) -> ApiResult<()> {
+        let Some(cache) = self.started(resource) else { return Ok(()) };
+        let target = Target::collection(resource, namespace);
+        let listing = self.client.transport().list(target, &Selection::default()).await?;
+        // The list's own revision may be that of another resource, which this cache would never reach.
+        cache.reached(listing.items.iter().map(|object| object.meta().revision()).max().unwrap_or(0)).await;
+        Ok(())
+    }
+
     /// Stops following a resource that is no longer served. Handles on its cache see no more changes.
     pub fn stop(&self, resource: &Resource) {
         if let Some(running) = self.running.lock().remove(&(resource.clone(), Selection::default())) {

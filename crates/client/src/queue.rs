@@ -99,6 +99,10 @@ impl<K: Clone + Ord + Hash + Debug + Send + 'static> WorkQueue<K> {
         self.0.1.notify_one();
     }
 
+    pub fn add_all(&self, keys: impl IntoIterator<Item = K>) {
+        keys.into_iter().for_each(|key| self.add(key));
+    }
+
     /// Of several times for one key, the earliest counts.
     pub fn add_after(&self, key: K, delay: Duration) {
         if let Some(when) = Instant::now().checked_add(delay) {

@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use keelson_api::meta::v1::{DeleteOptions, ObjectMeta};
-use keelson_api::{ApiResult, Object, Resource, Shared, Str};
+use keelson_api::{ApiError, ApiResult, Object, Resource, Shared, Str};
 use serde_json::Value;
 
 /// What a call is about. Parts that do not apply are empty.
@@ -87,4 +87,8 @@ pub trait Transport: Send + Sync {
     async fn delete(&self, target: Target<'_>, options: DeleteOptions) -> ApiResult<Option<Shared>>;
     /// Every resource that is served, in the preferred version of its group.
     async fn discover(&self) -> ApiResult<Vec<Discovered>>;
+    /// The JSON at a path, for an API whose kinds have no types here, such as those of metrics.
+    async fn read_path(&self, _segments: &[&str], _query: &[(&str, &str)]) -> ApiResult<Value> {
+        Err(ApiError::no_such_path())
+    }
 }

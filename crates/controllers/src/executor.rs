@@ -1,9 +1,9 @@
 //! Carries out plans. It makes no decisions and knows no kind.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::{fmt::Debug, hash::Hash, sync::Arc, time::Duration};
 
-use keelson_api::{ApiError, ApiResult, Resource, Shared};
+use keelson_api::{ApiError, ApiResult, Resource, Shared, Str};
 use keelson_client::{Caches, Client, Patch, Recorder, Target, WorkQueue};
 use tokio::task::JoinSet;
 
@@ -15,6 +15,7 @@ pub const WORKERS: usize = 16;
 const WRITES_IN_FLIGHT: usize = 128;
 /// A cache that has not shown a write by then has lost its server, or its resource.
 const CACHE_PATIENCE: Duration = Duration::from_secs(300);
+const CATCH_UP_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Executor {
@@ -24,8 +25,14 @@ pub struct Executor {
     pub events: Recorder,
 }
 
-/// The newest revision that a plan has written, by resource.
-type Written = BTreeMap<Resource, u64>;
+/// What the caches must show before the next plan is made.
+#[derive(Default)]
+struct Written {
+    /// The newest revision, by resource.
+    known: BTreeMap<Resource, u64>,
+    /// The resources and namespaces of writes that failed in a way which leaves open whether they were stored.
+    doubtful: BTreeSet<(Resource, Str)>,
+}
 
 impl Executor {
     pub fn new(name: &'static str, client: Client, caches: Caches) -> Self {
@@ -62,55 +69,81 @@ impl Executor {
 
     /// Returns only when the caches show every write that succeeded, so no plan is made from before the last one.
     pub async fn execute(&self, plan: Plan) -> ApiResult<()> {
-        let (mut written, mut outcome) = (Written::new(), Ok(()));
+        let (mut written, mut outcome) = (Written::default(), Ok(()));
         for stage in plan.stages {
             outcome = self.run_stage(stage, &mut written).await;
             if outcome.is_err() {
                 break;
             }
         }
-        for (resource, revision) in written {
+        let late = |_| ApiError::unavailable("the caches have fallen behind");
+        tokio::time::timeout(CACHE_PATIENCE, self.await_caches(written)).await.map_err(late)?;
+        outcome
+    }
+
+    async fn await_caches(&self, written: Written) {
+        for (resource, revision) in written.known {
             if let Some(cache) = self.caches.started(&resource) {
-                let late = |_| ApiError::unavailable(format_args!("the cache of {resource} has fallen behind"));
-                tokio::time::timeout(CACHE_PATIENCE, cache.reached(revision)).await.map_err(late)?;
+                cache.reached(revision).await;
             }
         }
-        outcome
+        for (resource, namespace) in written.doubtful {
+            while self.caches.catch_up(&resource, &namespace).await.is_err_and(|error| !error.is_not_found()) {
+                tokio::time::sleep(CATCH_UP_RETRY).await;
+            }
+        }
     }
 
     async fn run_stage(&self, stage: Vec<Step>, written: &mut Written) -> ApiResult<()> {
         let (mut steps, mut tasks, mut outcome) = (stage.into_iter(), JoinSet::new(), Ok(()));
         loop {
             for step in steps.by_ref().take(WRITES_IN_FLIGHT - tasks.len()) {
-                tasks.spawn(perform(self.client.clone(), self.events.clone(), step));
+                let (client, events) = (self.client.clone(), self.events.clone());
+                let scope = (step.resource.clone(), step.key.namespace.clone());
+                tasks.spawn(async move { (scope, perform(client, events, step).await) });
             }
-            let Some(joined) = tasks.join_next().await else { return outcome };
-            match joined.unwrap_or_else(|panic| Err(ApiError::internal(panic))) {
-                Ok(Some((resource, revision))) => {
-                    let newest = written.entry(resource).or_default();
+            match tasks.join_next().await {
+                None => return outcome,
+                Some(Ok((_, Ok(None)))) => {}
+                Some(Ok(((resource, _), Ok(Some(revision))))) => {
+                    let newest = written.known.entry(resource).or_default();
                     *newest = revision.max(*newest);
                 }
-                Ok(None) => {}
-                Err(error) => outcome = outcome.and(Err(error)),
+                Some(Ok((scope, Err(error)))) => {
+                    written.doubtful.extend((error.code() >= 500).then_some(scope));
+                    outcome = outcome.and(Err(error));
+                }
+                Some(Err(panic)) => outcome = outcome.and(Err(ApiError::internal(panic))),
             }
         }
     }
 }
 
 /// Gives the revision that the step wrote, if it wrote one.
-async fn perform(client: Client, events: Recorder, step: Step) -> ApiResult<Option<(Resource, u64)>> {
-    let Step { resource, key, action, event } = step;
+async fn perform(client: Client, events: Recorder, step: Step) -> ApiResult<Option<u64>> {
+    let Step { resource, key, action, event, complaint } = step;
     let creates = matches!(action, Action::Create(_));
     let stored = match call(&client, Target::collection(&resource, &key.namespace).named(&key.name), action).await {
+        Ok(stored) => stored,
         // There is nothing left to change, and the caches will say so.
         Err(error) if error.is_not_found() && !creates => return Ok(None),
-        outcome => outcome?,
+        Err(error) => {
+            if let Some(note) = complaint.filter(|_| !is_routine(&error)) {
+                events.record(note.about, note.type_, &note.reason, &format_args!("{}{error}", note.message));
+            }
+            return Err(error);
+        }
     };
     if let Some(note) = event {
         let generated = stored.as_ref().filter(|_| key.name.is_empty()).map_or("", |object| &object.meta().name);
-        events.record(note.about, note.type_, note.reason, &format_args!("{}{generated}", note.message));
+        events.record(note.about, note.type_, &note.reason, &format_args!("{}{generated}", note.message));
     }
-    Ok(stored.map(|object| (resource, object.meta().revision())))
+    Ok(stored.map(|object| object.meta().revision()))
+}
+
+/// Whether a failure is no news to the user: a lost race, or a namespace that is going.
+pub fn is_routine(error: &ApiError) -> bool {
+    error.is_conflict() || error.has_cause("NamespaceTerminating")
 }
 
 async fn call(client: &Client, target: Target<'_>, action: Action) -> ApiResult<Option<Shared>> {
@@ -124,6 +157,7 @@ async fn call(client: &Client, target: Target<'_>, action: Action) -> ApiResult<
             updated.map(Some).map_err(|error| if error.is_not_found() { outdated() } else { error })
         }
         Action::Merge(patch) => transport.patch(target, Patch::Merge(patch)).await.map(Some),
+        Action::Strategic(patch) => transport.patch(target, Patch::Strategic(patch)).await.map(Some),
         Action::Delete(options) => transport.delete(target, options).await,
         Action::ConfirmAlive(uid) => {
             let live = read(client, target).await?;

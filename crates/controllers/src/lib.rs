@@ -4,31 +4,47 @@
 
 mod catalog;
 mod certificates;
+mod cron_job;
+mod daemon_set;
 mod deployment;
+mod disruption;
 mod endpoint_slice;
+mod endpoints;
 mod event_expiry;
 mod executor;
 mod garbage;
+mod history;
+mod job;
+mod memory;
 mod namespace;
 mod namespace_defaults;
-mod node_taints;
+mod node_lifecycle;
 mod ownership;
 mod plan;
 mod pod_cleanup;
 mod pod_ranges;
+mod pods;
 mod replica_set;
 mod role_aggregation;
+mod scale;
+mod selected_pods;
+mod stateful_set;
 mod storage_protection;
 #[cfg(test)]
 mod testing;
+mod token_secrets;
+
+use std::time::Duration;
 
 use ipnet::IpNet;
+use keelson_api::{apps::v1::ReplicaSet, core::v1::ReplicationController};
 use keelson_client::{Caches, Client};
 use tokio::task::JoinSet;
 
 use crate::catalog::Catalog;
 pub use crate::certificates::Signer;
 use crate::executor::Executor;
+pub use crate::token_secrets::SignToken;
 
 pub struct Config {
     /// The range from which each node gets the addresses of its pods.
@@ -37,6 +53,9 @@ pub struct Config {
     pub root_ca_pem: String,
     /// Only a process that also runs the API has the key.
     pub signer: Option<Signer>,
+    pub sign_token: SignToken,
+    /// How long a node may be silent before its state counts as unknown.
+    pub node_monitor_grace_period: Duration,
 }
 
 /// Runs every controller until the future is dropped. `connect` gives a client under the named controller's identity.
@@ -44,15 +63,27 @@ pub async fn run(config: Config, connect: impl Fn(&str) -> Client, caches: Cache
     let executor = |name| Executor::new(name, connect(name), caches.clone());
     let catalog = Catalog::new(caches.clone());
     let (collector, nodes) = (executor("generic-garbage-collector"), executor("node-controller"));
+    let budgets = executor("disruption-controller");
 
     let mut tasks = JoinSet::new();
     tasks.spawn(namespace_defaults::keep_accounts(executor("service-account-controller")));
+    tasks.spawn(token_secrets::run(executor("tokens-controller"), config.sign_token, config.root_ca_pem.clone()));
     tasks.spawn(namespace_defaults::keep_root_ca(executor("root-ca-cert-publisher"), config.root_ca_pem));
     tasks.spawn(certificates::run(executor("certificate-controller"), config.signer));
     tasks.spawn(role_aggregation::run(executor("clusterrole-aggregation-controller")));
-    tasks.spawn(node_taints::run(nodes.clone()));
+    tasks.spawn(node_lifecycle::run(nodes.clone(), config.node_monitor_grace_period));
     tasks.spawn(pod_ranges::run(nodes, config.cluster_cidr));
-    tasks.spawn(replica_set::run(executor("replicaset-controller")));
+    tasks.spawn(replica_set::run::<ReplicaSet>(executor("replicaset-controller")));
+    tasks.spawn(replica_set::run::<ReplicationController>(executor("replication-controller")));
+    tasks.spawn(daemon_set::run(executor("daemon-set-controller")));
+    tasks.spawn(stateful_set::run(executor("statefulset-controller")));
+    tasks.spawn(job::run(executor("job-controller")));
+    tasks.spawn(job::expiry::run(executor("ttl-after-finished-controller")));
+    tasks.spawn(cron_job::run(executor("cronjob-controller")));
+    tasks.spawn(disruption::run(budgets.clone(), catalog.clone()));
+    tasks.spawn(disruption::leftovers::run(budgets));
+    tasks.spawn(endpoints::run(executor("endpoint-controller")));
+    tasks.spawn(endpoints::mirroring::run(executor("endpointslicemirroring-controller")));
     tasks.spawn(deployment::run(executor("deployment-controller")));
     tasks.spawn(endpoint_slice::run(executor("endpointslice-controller")));
     tasks.spawn(pod_cleanup::run(executor("pod-garbage-collector")));

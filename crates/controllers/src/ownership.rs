@@ -4,18 +4,21 @@ use std::sync::Arc;
 
 use keelson_api::meta::v1::{LabelSelector, ObjectMeta, OwnerReference};
 use keelson_api::{ObjectKey, Selector, Served, Str};
-use keelson_client::{Cache, Index};
+use keelson_client::{Cache, Index, WorkQueue};
 
 use crate::plan::{Action, Plan, Step};
 
 /// A kind that controls the objects which its selector matches.
 pub trait Workload: Served {
-    fn label_selector(&self) -> Option<&LabelSelector>;
+    /// A finalizer that its dependents get on adoption.
+    const FINALIZER: Option<&'static str> = None;
 
     /// `None` selects nothing.
-    fn selector(&self) -> Option<Selector> {
-        Selector::from_api(self.label_selector()?).ok()
-    }
+    fn selector(&self) -> Option<Selector>;
+}
+
+pub fn parse_selector(selector: Option<&LabelSelector>) -> Option<Selector> {
+    Selector::from_api(selector?).ok()
 }
 
 /// Objects by the UID of their controller. Those that have none are under their namespace, after a slash.
@@ -39,6 +42,11 @@ impl<T: Served> Dependents<T> {
         dependents
     }
 
+    /// What `owner` must adopt and release before it can go by [`Self::of`].
+    pub fn claims<W: Workload>(&self, owner: &W) -> Plan {
+        claim(owner, &self.of(owner.meta()), &self.strays(&owner.meta().namespace))
+    }
+
     pub fn strays(&self, namespace: &str) -> Vec<Arc<T>> {
         self.0.get(&strays_in(namespace))
     }
@@ -54,12 +62,33 @@ pub fn controller_key<W: Served>(meta: &ObjectMeta) -> Option<ObjectKey> {
 }
 
 /// The workloads that a change of this object concerns: its controller, or those that might adopt it.
-pub fn concerned<W: Workload>(workloads: &Cache<W>, meta: &ObjectMeta) -> Vec<ObjectKey> {
+fn concerned<W: Workload>(workloads: &Cache<W>, meta: &ObjectMeta) -> Vec<ObjectKey> {
     if meta.controller().is_some() {
         return controller_key::<W>(meta).into_iter().collect();
     }
     let selects = |workload: &Arc<W>| workload.selector().is_some_and(|selector| selector.matches(&meta.labels));
     workloads.in_namespace(&meta.namespace).into_iter().filter(selects).map(|workload| workload.meta().key()).collect()
+}
+
+/// Queues the key of each object that appears, changes or goes.
+pub fn follow<T: Served>(objects: &Cache<T>, queue: &WorkQueue<ObjectKey>) {
+    let queue = queue.clone();
+    objects.on_change(move |old, new| queue.add_all(new.or(old).map(|object| object.meta().key())));
+}
+
+/// Queues the workloads that a dependent concerns when it appears, goes, or changes in a way that `matters`.
+pub fn follow_dependents<W: Workload, T: Served>(
+    dependents: &Cache<T>,
+    workloads: &Cache<W>,
+    queue: &WorkQueue<ObjectKey>,
+    matters: fn(&T, &T) -> bool,
+) {
+    let (workloads, queue) = (workloads.clone(), queue.clone());
+    dependents.on_change(move |old, new| {
+        if old.zip(new).is_none_or(|(old, new)| matters(old, new)) {
+            queue.add_all(old.into_iter().chain(new).flat_map(|dependent| concerned(&workloads, dependent.meta())));
+        }
+    });
 }
 
 /// Releases the dependents that no longer match, and adopts the strays that do.
@@ -73,7 +102,14 @@ pub fn claim<W: Workload, T: Served>(owner: &W, owned: &[Arc<T>], strays: &[Arc<
     let releases = owned.iter().map(|object| object.meta()).filter(|meta| !selector.matches(&meta.labels));
     let adoptions: Vec<Step> = (strays.iter().map(|object| object.meta()))
         .filter(|meta| !meta.is_deleting() && selector.matches(&meta.labels))
-        .map(|meta| set_owners(meta, Some(&reference)))
+        .map(|meta| {
+            let mut step = set_owners(meta, Some(&reference));
+            if let (Action::Merge(patch), Some(added)) = (&mut step.action, W::FINALIZER) {
+                let others = meta.finalizers.iter().map(Str::as_str).filter(|held| *held != added);
+                patch["metadata"]["finalizers"] = others.chain([added]).collect();
+            }
+            step
+        })
         .collect();
     // An owner that the cache still shows may have just orphaned these. To take them back would get them collected.
     let confirm = (!adoptions.is_empty())

@@ -21,6 +21,8 @@ pub struct Step {
     pub action: Action,
     /// Recorded once the action has succeeded.
     pub event: Option<Box<Note>>,
+    /// Recorded, with the server's answer appended, if the action is refused.
+    pub complaint: Option<Box<Note>>,
 }
 
 pub enum Action {
@@ -28,6 +30,7 @@ pub enum Action {
     /// Of the named subresource, or of the object if that is empty. It fails if the object has changed since.
     Update(&'static str, Box<dyn Object>),
     Merge(Value),
+    Strategic(Value),
     Delete(DeleteOptions),
     /// Fails unless a live read shows the object with this UID, and not being deleted.
     ConfirmAlive(Str),
@@ -42,7 +45,7 @@ pub enum Action {
 pub struct Note {
     pub about: ObjectReference,
     pub type_: &'static str,
-    pub reason: &'static str,
+    pub reason: Str,
     /// If the step has the server generate a name, that name is appended.
     pub message: String,
 }
@@ -60,8 +63,25 @@ impl Plan {
         self
     }
 
-    pub fn again_at(self, again_at: Option<Time>) -> Self {
-        Self { again_at, ..self }
+    /// Stages of 1, 2, 4 and so on, so that steps which the server refuses cost one request.
+    pub fn then_slowly(mut self, steps: impl IntoIterator<Item = Step>) -> Self {
+        let (mut steps, mut batch) = (steps.into_iter().peekable(), 1);
+        while steps.peek().is_some() {
+            self = self.then(steps.by_ref().take(batch));
+            batch *= 2;
+        }
+        self
+    }
+
+    /// The stages of `next` follow, and the earlier of the two times counts.
+    pub fn followed_by(mut self, next: Self) -> Self {
+        self.stages.extend(next.stages);
+        self.again_at(next.again_at)
+    }
+
+    /// The earliest of the times that a plan is given counts.
+    pub fn again_at(self, time: Option<Time>) -> Self {
+        Self { again_at: self.again_at.into_iter().chain(time).min(), ..self }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -71,7 +91,7 @@ impl Plan {
 
 impl Step {
     pub fn new(resource: &Resource, key: ObjectKey, action: Action) -> Self {
-        Self { resource: resource.clone(), key, action, event: None }
+        Self { resource: resource.clone(), key, action, event: None, complaint: None }
     }
 
     pub fn create<T: Served>(object: T) -> Self {
@@ -125,15 +145,29 @@ impl Step {
         Self::new(resource, meta.key(), Action::Merge(patch))
     }
 
-    pub fn warn(resource: &Resource, meta: &ObjectMeta, reason: &'static str, message: impl Display) -> Self {
+    pub fn warn(resource: &Resource, meta: &ObjectMeta, reason: &str, message: impl Display) -> Self {
         let about = ObjectReference::to(resource, meta);
-        let note = Note { about, type_: "Warning", reason, message: message.to_string() };
+        let note = Note { about, type_: "Warning", reason: reason.into(), message: message.to_string() };
         Self { event: Some(Box::new(note)), ..Self::new(resource, meta.key(), Action::Nothing) }
     }
 
-    pub fn announced<T: Served>(self, about: &T, reason: &'static str, message: impl Display) -> Self {
+    /// An event alone.
+    pub fn tell<T: Served>(about: &T, reason: &str, message: impl Display) -> Self {
+        Self::new(T::resource(), about.meta().key(), Action::Nothing).announced(about, reason, message)
+    }
+
+    pub fn or_complain<T: Served>(self, about: &T, reason: &str, preamble: impl Display) -> Self {
         let about = ObjectReference::to(T::resource(), about.meta());
-        Self { event: Some(Box::new(Note { about, type_: "Normal", reason, message: message.to_string() })), ..self }
+        let note = Note { about, type_: "Warning", reason: reason.into(), message: preamble.to_string() };
+        Self { complaint: Some(Box::new(note)), ..self }
+    }
+
+    pub fn announced<T: Served>(self, about: &T, reason: &str, message: impl Display) -> Self {
+        let about = ObjectReference::to(T::resource(), about.meta());
+        Self {
+            event: Some(Box::new(Note { about, type_: "Normal", reason: reason.into(), message: message.to_string() })),
+            ..self
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow};
 use keelson_admission::Chain;
 use keelson_api::gates::FeatureGates;
-use keelson_auth::Authority;
+use keelson_auth::{Authority, TokenSigner};
 use keelson_server::{Bootstrap, Parts, Server, Tls};
 use keelson_store::{DataFolder, Store};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -20,6 +20,8 @@ use crate::up::Tasks;
 pub struct ApiRole {
     pub server: Server,
     pub authority: Arc<Authority>,
+    /// For the Secrets that hold tokens.
+    pub tokens: TokenSigner,
 }
 
 /// Returns once the API serves and the kubeconfig is written.
@@ -45,7 +47,7 @@ pub async fn start(
     let store = Store::open_sqlite(folder, Arc::new(credentials::codec(folder.path())?))?;
     tasks.spawn("history compaction", store.clone().compact_every(settings.etcd_compaction_interval));
 
-    let server = Server::new(Parts { store, admission, gates, tokens, service_range, extra_resources: &[] });
+    let server = Server::new(Parts { store, admission, gates, tokens, identity_provider, auditor, seats: access.seats(), front_proxy: credentials::front_proxy_authority(folder.path())?, certificate_seconds, service_range: settings.service_cluster_ip_range, extra_resources: &[] });
     let components = [(Role::Api, "store"), (Role::Controllers, "controller-manager"), (Role::Scheduler, "scheduler")];
     let components = components.into_iter().filter(|&(role, _)| settings.has(role)).map(|(_, name)| name).collect();
     let client_authority = authority.certificate_pem().into();
@@ -62,7 +64,8 @@ pub async fn start(
         credentials::keep_kubeconfig(kubeconfig.clone(), authority.clone(), local, certificate_seconds)?,
     );
     tracing::info!("the API is at https://{local}; use it with: export KUBECONFIG={}", kubeconfig.display());
-    Ok(ApiRole { server, authority })
+    let tokens = credentials::token_signer(folder.path())?;
+    Ok(ApiRole { server, authority, tokens })
 }
 
 async fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {

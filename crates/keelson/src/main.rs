@@ -2,6 +2,7 @@
 
 mod access;
 mod api_role;
+mod connection;
 mod credentials;
 mod features;
 mod images;

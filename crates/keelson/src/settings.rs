@@ -39,6 +39,14 @@ pub struct Settings {
     #[arg(long, env = "KEELSON_ROLES", value_delimiter = ',', default_value = "api,controllers,scheduler,node")]
     pub roles: Vec<Role>,
 
+    /// The API server for roles that do not include `api`.
+    #[arg(long, env = "KEELSON_KUBECONFIG", value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+
+    /// How long a node may be silent before it counts as unreachable.
+    #[arg(long, env = "KEELSON_NODE_MONITOR_GRACE_PERIOD", value_name = "TIME", default_value = "50s", value_parser = period)]
+    pub node_monitor_grace_period: Duration,
+
     /// A manifest, or a folder of them, to apply once the API is up.
     #[arg(long, env = "KEELSON_APPLY", value_name = "PATH")]
     pub apply: Vec<PathBuf>,
@@ -119,7 +127,14 @@ impl Settings {
             !pods.contains(&services) && !services.contains(&pods),
             "--cluster-cidr {pods} overlaps --service-cluster-ip-range {services}; move one of them"
         );
-        ensure!(self.has(Role::Api), "--roles must include api");
+        match (self.has(Role::Api), &self.kubeconfig) {
+            (false, None) => bail!("--roles must include api, or --kubeconfig must name another API server"),
+            (true, Some(_)) => bail!("--kubeconfig names another API server; leave api out of --roles"),
+            (false, Some(_)) if self.has(Role::Node) => {
+                bail!("a node cannot use another API server yet; leave it out of --roles")
+            }
+            _ => {}
+        }
         if self.has(Role::Node) {
             self.node_name()?;
             let address = self.node_address()?;

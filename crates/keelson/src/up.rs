@@ -13,7 +13,8 @@ use tokio::task::JoinSet;
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use crate::api_role::{self, ApiRole};
+use crate::api_role;
+use crate::connection::Connection;
 use crate::manifests;
 use crate::node_role::{self, Machine};
 use crate::settings::{Role, Settings};
@@ -58,18 +59,26 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
 
     let machine = settings.has(Role::Node).then(Machine::claim).transpose()?;
     let (folder, mut tasks) = (DataFolder::claim(&settings.data_dir.path)?, Tasks::default());
-    let ApiRole { server, authority } = api_role::start(&settings, &folder, gates, admission, &mut tasks).await?;
+    let connection = match &settings.kubeconfig {
+        Some(kubeconfig) => Connection::through(kubeconfig)?,
+        None => {
+            Connection::Local(api_role::start(&settings, &folder, gates.clone(), admission, &mut tasks).await?.into())
+        }
+    };
     let connect = {
-        let server = server.clone();
-        move |user: User, manager: &str| -> Client { server.client(user, manager) }
+        let connection = connection.clone();
+        move |user: User, manager: &str| -> Client { connection.client(user, manager) }
     };
     let caches = Caches::new(connect(User::authenticated(rbac::CACHES, &[]), "keelson"));
 
     if settings.has(Role::Controllers) {
-        let root_ca_pem = authority.certificate_pem().into();
-        let signer =
-            Some(keelson_controllers::Signer { authority, longest_seconds: settings.access.cluster_signing_duration });
-        let config = keelson_controllers::Config { cluster_cidr: settings.cluster_cidr.into(), root_ca_pem, signer };
+        let config = keelson_controllers::Config {
+            cluster_cidr: settings.cluster_cidr.into(),
+            root_ca_pem: connection.root_ca_pem().into(),
+            signer: connection.authority().map(|authority| keelson_controllers::Signer { authority, longest_seconds: settings.access.cluster_signing_duration }),
+            sign_token: connection.token_signer(),
+            node_monitor_grace_period: settings.node_monitor_grace_period,
+        };
         let connect = connect.clone();
         let as_controller =
             move |name: &str| connect(User::service_account("kube-system", name), "kube-controller-manager");
@@ -81,7 +90,9 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     }
     if let Some(machine) = machine {
         let access = node_role::start(&settings, machine, folder.path(), &connect, caches, &mut tasks).await?;
-        server.attach_node(&settings.node_name()?, access);
+        if let Some(server) = connection.server() {
+            server.attach_node(&settings.node_name()?, access);
+        }
     }
     tokio::spawn(manifests::apply(
         connect(User::authenticated("system:keelson:manifests", &[MASTERS]), "keelson"),

@@ -11,6 +11,7 @@ use keelson_api::{ApiError, ApiResult, FieldSelector, Object, Shared, Str};
 use keelson_auth::Access;
 use keelson_client::{Discovered, Listing, Patch, Selection, Target, Transport, Watch, WatchEvent};
 
+use crate::audit::Trail;
 use crate::pipeline::{Address, Call, Edit, Event, EventType, ListQuery, Pipeline, Watcher};
 
 pub(crate) struct Local {

@@ -33,8 +33,7 @@ pub const CONNECTION_FAILED: &str = "ConnectionFailed";
 type Failure = Box<dyn Error + Send + Sync>;
 
 pub struct Server {
-    settings: Settings,
-    user_agent: String,
+    pub settings: Settings,
     links: Mutex<Vec<Link>>,
 }
 
@@ -63,8 +62,8 @@ pub fn broken(what: &str, error: &dyn Error) -> ApiError {
 }
 
 impl Server {
-    pub fn new(settings: Settings, user_agent: &str) -> Self {
-        Self { settings, user_agent: user_agent.into(), links: Mutex::default() }
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, links: Mutex::default() }
     }
 
     pub async fn call(&self, call: &Call) -> ApiResult<Reply> {
@@ -104,7 +103,7 @@ impl Server {
             .method(&call.method)
             .uri(format!("{}{}", self.settings.url, call.path))
             .header(ACCEPT, call.accept)
-            .header(USER_AGENT, &self.user_agent);
+            .header(USER_AGENT, concat!("keelson/", env!("CARGO_PKG_VERSION")));
         if let Some(token) = &self.settings.token {
             request = request.header(AUTHORIZATION, bearer(token).await?);
         }

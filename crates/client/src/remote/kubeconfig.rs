@@ -38,6 +38,7 @@ pub struct Settings {
     pub host: String,
     pub port: u16,
     pub server_name: ServerName<'static>,
+    pub authority_pem: String,
     pub tls: Arc<ClientConfig>,
     pub token: Option<Token>,
 }
@@ -78,8 +79,19 @@ fn parse(text: &[u8], folder: &Path) -> Result<Settings, String> {
     let server_name = ServerName::try_from(name.to_owned()).map_err(|_| format!("{name:?} is not a server's name"))?;
     let token_file = setting(user, "tokenFile").map(|file| Token::File(folder.join(file)));
     let token = token_file.or_else(|| setting(user, "token").map(|token| Token::Given(token.into())));
-    let tls = Arc::new(tls(cluster, user, folder)?);
-    Ok(Settings { url: url.into(), port: authority.port_u16().unwrap_or(443), host, server_name, tls, token })
+    let trusted = pem(cluster, "certificate-authority", folder)?;
+    let trusted =
+        trusted.ok_or("the cluster has no certificate-authority; add one, since the system's are not used")?;
+    let (tls, authority_pem) = (Arc::new(tls(&trusted, user, folder)?), String::from_utf8_lossy(&trusted).into());
+    Ok(Settings {
+        url: url.into(),
+        port: authority.port_u16().unwrap_or(443),
+        host,
+        server_name,
+        authority_pem,
+        tls,
+        token,
+    })
 }
 
 fn setting<'a>(part: &'a Value, name: &str) -> Option<&'a str> {
@@ -111,12 +123,9 @@ fn certificates(pem: &[u8], name: &str) -> Result<Vec<CertificateDer<'static>>, 
     parsed.filter(|chain| !chain.is_empty()).ok_or_else(|| format!("the {name} holds no certificate in PEM form"))
 }
 
-fn tls(cluster: &Value, user: &Value, folder: &Path) -> Result<ClientConfig, String> {
-    let authority = pem(cluster, "certificate-authority", folder)?;
-    let authority =
-        authority.ok_or("the cluster has no certificate-authority; add one, since the system's are not used")?;
+fn tls(authority: &[u8], user: &Value, folder: &Path) -> Result<ClientConfig, String> {
     let mut roots = RootCertStore::empty();
-    for certificate in certificates(&authority, "certificate-authority")? {
+    for certificate in certificates(authority, "certificate-authority")? {
         roots.add(certificate).map_err(|error| format!("the certificate-authority is unusable: {error}"))?;
     }
     #[allow(deprecated, reason = "ring is the one provider of this project")]

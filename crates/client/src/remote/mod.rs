@@ -25,16 +25,31 @@ use crate::{Client, Discovered, Listing, Patch, Selection, Target, Transport, Wa
 
 const PAGE_SIZE: &str = "500";
 
-/// A client for the current context of a kubeconfig file. The first call opens the connection. Writes are made under
-/// the field manager that `user_agent` names before any slash.
-pub fn connect(kubeconfig: &Path, user_agent: &str) -> Result<Client, KubeconfigError> {
-    let server = Server::new(kubeconfig::load(kubeconfig)?, user_agent);
-    let manager = user_agent.split('/').next().unwrap_or_default().to_owned();
-    Ok(Client::new(Arc::new(Remote { server, manager })))
+/// The current context of a kubeconfig file. Its clients share connections, which the first call opens.
+#[derive(Clone)]
+pub struct Connector(Arc<Server>);
+
+impl Connector {
+    pub fn load(kubeconfig: &Path) -> Result<Self, KubeconfigError> {
+        Ok(Self(Arc::new(Server::new(kubeconfig::load(kubeconfig)?))))
+    }
+
+    pub fn url(&self) -> &str {
+        &self.0.settings.url
+    }
+
+    pub fn authority_pem(&self) -> &str {
+        &self.0.settings.authority_pem
+    }
+
+    /// Its writes are made under this field manager.
+    pub fn client(&self, manager: &str) -> Client {
+        Client::new(Arc::new(Remote { server: self.0.clone(), manager: manager.into() }))
+    }
 }
 
 struct Remote {
-    server: Server,
+    server: Arc<Server>,
     manager: String,
 }
 
@@ -45,6 +60,7 @@ impl Remote {
                 format!("only the metadata of {} is known here; patch it, or the rest is lost", target.resource);
             return Err(ApiError::bad_request(message));
         }
+        let call = call.query("fieldManager", &self.manager);
         *object.type_meta_mut() = wire::type_meta(target);
         let mut reply = Err(ApiError::new(415, "UnsupportedMediaType", "protobuf needs a built-in type"));
         if target.resource.built_in().is_some() {
@@ -124,5 +140,10 @@ impl Transport for Remote {
 
     async fn discover(&self) -> ApiResult<Vec<Discovered>> {
         discovery::discover(&self.server).await
+    }
+
+    async fn read_path(&self, segments: &[&str], query: &[(&str, &str)]) -> ApiResult<Value> {
+        let call = query.iter().fold(Call::at(Method::GET, segments)?, |call, (name, value)| call.query(name, value));
+        serde_json::from_slice(&self.server.call(&call).await?.body).map_err(wire::garbled)
     }
 }

@@ -42,10 +42,12 @@ impl Call {
             if resource.namespaced && !namespace.is_empty() { ("namespaces", namespace) } else { ("", "") };
         let segments =
             [root, &resource.group, &resource.version, scope, namespace, &resource.plural, name, subresource];
-        Ok(Self {
-            accept: if resource.built_in().is_some() { TYPED } else { METADATA },
-            ..Self::at(method, &segments)?
-        })
+        let accept = match resource.built_in() {
+            Some(_) => TYPED,
+            None if subresource == "scale" => JSON,
+            None => METADATA,
+        };
+        Ok(Self { accept, ..Self::at(method, &segments)? })
     }
 
     /// Without a name, a deletion would reach the whole collection.

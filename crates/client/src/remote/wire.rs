@@ -51,6 +51,7 @@ pub fn type_meta(target: Target<'_>) -> TypeMeta {
     match subresources.find(|subresource| subresource.name == target.subresource) {
         Some(own) if !own.group.is_empty() => TypeMeta::new(&format_str!("{}/{}", own.group, own.version), own.kind),
         Some(own) => TypeMeta::new(&target.resource.api_version(), own.kind),
+        None if target.subresource == "scale" => Scale::own_type_meta(),
         None => target.resource.type_meta(),
     }
 }
@@ -59,7 +60,7 @@ fn decode(target: Target<'_>, format: Format, bare: &[u8]) -> ApiResult<Shared> 
     let named = type_meta(target);
     let mut object: Box<dyn Object> = match target.resource.built_in() {
         Some(built_in) if built_in.resource.kind == named.kind => (built_in.create)(),
-        Some(_) if named.kind == Scale::KIND => Box::<Scale>::default(),
+        _ if target.subresource == "scale" => Box::<Scale>::default(),
         Some(_) if named.kind == TokenRequest::KIND => Box::<TokenRequest>::default(),
         _ => Box::<PartialObjectMetadata>::default(),
     };

@@ -11,8 +11,7 @@ use std::sync::Arc;
 
 use keelson_api::apps::v1::{Deployment, ReplicaSet};
 use keelson_api::core::v1::Pod;
-use keelson_api::meta::v1::LabelSelector;
-use keelson_api::{ApiResult, ObjectKey, Time};
+use keelson_api::{ApiResult, ObjectKey, Selector, Time};
 use keelson_client::{Cache, WorkQueue};
 
 use self::plan::Seen;
@@ -21,8 +20,8 @@ use crate::ownership::{self, Dependents, Workload};
 use crate::plan::Action;
 
 impl Workload for Deployment {
-    fn label_selector(&self) -> Option<&LabelSelector> {
-        self.spec.selector.as_deref()
+    fn selector(&self) -> Option<Selector> {
+        ownership::parse_selector(self.spec.selector.as_deref())
     }
 }
 
@@ -41,13 +40,8 @@ pub async fn run(executor: Executor) {
     let (queue, sets_by_owner) = (WorkQueue::default(), Dependents::new(&sets));
     let this = Arc::new(Controller { executor, queue, deployments, sets, sets_by_owner, pods: Dependents::new(&pods) });
 
-    let queue = this.queue.clone();
-    this.deployments.on_change(move |_, new| new.into_iter().for_each(|changed| queue.add(changed.metadata.key())));
-    let (queue, deployments) = (this.queue.clone(), this.deployments.clone());
-    this.sets.on_change(move |old, new| {
-        let keys = old.into_iter().chain(new).flat_map(|set| ownership::concerned(&deployments, &set.metadata));
-        keys.for_each(|key| queue.add(key));
-    });
+    ownership::follow(&this.deployments, &this.queue);
+    ownership::follow_dependents(&this.sets, &this.deployments, &this.queue, |_, _| true);
     let watcher = this.clone();
     pods.on_change(move |old, new| {
         let left = |old: &&Arc<Pod>| {

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use keelson_api::apps::v1::{Deployment, ReplicaSet, ReplicaSetSpec};
 use keelson_api::meta::v1::{DeleteOptions, ObjectMeta, OwnerReference};
-use keelson_api::names::GENERATED_ALPHABET;
-use keelson_api::{Served, Str, format_str, protobuf};
+use keelson_api::{Served, format_str};
 
+use crate::history::{hashed_name, template_hash};
 use crate::plan::Step;
 
 pub const REVISION: &str = "deployment.kubernetes.io/revision";
@@ -16,8 +16,6 @@ const HISTORY: &str = "deployment.kubernetes.io/revision-history";
 const NOT_INHERITED: [&str; 5] =
     [REVISION, DESIRED_REPLICAS, MAX_REPLICAS, HISTORY, "kubectl.kubernetes.io/last-applied-configuration"];
 const HASH_LABEL: &str = "pod-template-hash";
-const HASH_LENGTH: usize = 10;
-const LONGEST_NAME: usize = 253;
 const REMEMBERED_REVISIONS: usize = 200;
 
 pub fn revision(set: &ReplicaSet) -> i64 {
@@ -34,27 +32,16 @@ pub fn has_current_template(set: &ReplicaSet, deployment: &Deployment) -> bool {
     held.spec == wanted.spec && unhashed(&held.metadata) == unhashed(&wanted.metadata)
 }
 
-/// FNV-1a. It only picks a name: sets are matched by their templates, so a change of encoding rolls nothing out.
-fn template_hash(deployment: &Deployment) -> Str {
-    let mut bytes = deployment.status.collision_count.unwrap_or(0).to_le_bytes().to_vec();
-    protobuf::write(&mut bytes, &deployment.spec.template);
-    let mix = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
-    let base = GENERATED_ALPHABET.len() as u64;
-    let rests = std::iter::successors(Some(bytes.iter().fold(0xcbf2_9ce4_8422_2325, mix)), |rest| Some(rest / base));
-    rests.take(HASH_LENGTH).map(|rest| char::from(GENERATED_ALPHABET[(rest % base) as usize])).collect()
-}
-
 /// An empty set for the current template.
 pub fn new_set(deployment: &Deployment) -> ReplicaSet {
-    let (hash, name) = (template_hash(deployment), &deployment.metadata.name);
-    let stem = name[..name.floor_char_boundary(LONGEST_NAME - 1 - HASH_LENGTH)].trim_end_matches('.');
+    let hash = template_hash(&deployment.spec.template, deployment.status.collision_count);
     let (mut template, mut selector) = (deployment.spec.template.clone(), deployment.spec.selector.clone());
     template.metadata.labels.insert(HASH_LABEL, hash.clone());
     selector.get_or_insert_default().match_labels.insert(HASH_LABEL, hash.clone());
     let metadata = ObjectMeta {
         labels: template.metadata.labels.clone(),
         owner_references: vec![OwnerReference::to_controller(deployment)],
-        ..ObjectMeta::named(&deployment.metadata.namespace, &format!("{stem}-{hash}"))
+        ..ObjectMeta::named(&deployment.metadata.namespace, &hashed_name(&deployment.metadata.name, &hash))
     };
     let spec = ReplicaSetSpec { replicas: Some(0), selector, template, ..ReplicaSetSpec::default() };
     ReplicaSet { metadata, spec, ..ReplicaSet::default() }

@@ -1,6 +1,5 @@
 //! Publishes the pods that each Service selects as EndpointSlices.
 
-mod endpoints;
 mod plan;
 #[cfg(test)]
 mod tests;
@@ -14,6 +13,7 @@ use keelson_client::WorkQueue;
 
 use crate::executor::Executor;
 use crate::plan::Plan;
+use crate::{ownership, selected_pods};
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 
@@ -27,22 +27,12 @@ pub async fn run(executor: Executor) {
     });
     let queue = WorkQueue::<ObjectKey>::default();
 
-    let keys = queue.clone();
-    services.on_change(move |_, new| new.into_iter().for_each(|service| keys.add(service.metadata.key())));
+    ownership::follow(&services, &queue);
     let keys = queue.clone();
     slices.on_change(move |old, new| {
         old.into_iter().chain(new).filter_map(|slice| plan::service_of(slice)).for_each(|key| keys.add(key));
     });
-    let (keys, all) = (queue.clone(), services.clone());
-    pods.on_change(move |old, new| {
-        if old.zip(new).is_none_or(|(old, new)| endpoints::differ(old, new)) {
-            for pod in old.into_iter().chain(new).filter(|pod| endpoints::is_reachable(pod)) {
-                let mut selecting = all.in_namespace(&pod.metadata.namespace);
-                selecting.retain(|service| endpoints::selects(service, pod));
-                selecting.iter().for_each(|service| keys.add(service.metadata.key()));
-            }
-        }
-    });
+    selected_pods::follow(&pods, &services, &queue);
     let (keys, all) = (queue.clone(), services.clone());
     nodes.on_change(move |old, new| {
         if old.and_then(zone) != new.and_then(zone) {

@@ -7,14 +7,11 @@ use keelson_api::discovery::v1::{Endpoint, EndpointPort, EndpointSlice};
 use keelson_api::meta::v1::{DeleteOptions, ObjectMeta, OwnerReference};
 use keelson_api::{Map, ObjectKey, Served, Str, format_str};
 
-use super::endpoints;
 use crate::plan::{Plan, Step};
+use crate::selected_pods::{self, MANAGED_BY, SERVICE_NAME};
 
 const CAPACITY: usize = 100;
-const SERVICE_NAME: &str = "kubernetes.io/service-name";
-const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
 const MANAGER: &str = "endpointslice-controller.k8s.io";
-const HEADLESS: &str = "service.kubernetes.io/headless";
 
 pub type ZoneOf<'a> = &'a dyn Fn(&str) -> Option<Str>;
 
@@ -33,9 +30,7 @@ struct Draft<'a> {
 
 /// The Service for which this controller keeps the slice.
 pub fn service_of(slice: &EndpointSlice) -> Option<ObjectKey> {
-    let labels = &slice.metadata.labels;
-    let name = labels.get(SERVICE_NAME).filter(|_| labels.text(MANAGED_BY) == MANAGER)?;
-    Some(ObjectKey::new(&slice.metadata.namespace, name))
+    selected_pods::service_of(slice, MANAGER)
 }
 
 pub fn plan(service: &Service, pods: &[Arc<Pod>], zone_of: ZoneOf, slices: &[Arc<EndpointSlice>]) -> Plan {
@@ -83,16 +78,16 @@ fn pack_all<'a>(
 
 fn groups(service: &Service, pods: &[Arc<Pod>], zone_of: ZoneOf) -> Vec<Group> {
     let mut groups: Vec<Group> = Vec::new();
-    for family in service.spec.ip_families.iter().filter(|_| endpoints::has_selector(service)) {
+    for family in service.spec.ip_families.iter().filter(|_| selected_pods::has_selector(service)) {
         let first = groups.len();
-        for pod in pods.iter().filter(|pod| endpoints::is_reachable(pod) && endpoints::selects(service, pod)) {
-            let Some(address) = endpoints::address(pod, family) else { continue };
-            let ports = endpoints::ports(service, pod);
+        for pod in pods.iter().filter(|pod| selected_pods::is_reachable(pod) && selected_pods::selects(service, pod)) {
+            let Some(address) = selected_pods::address(pod, family) else { continue };
+            let ports = selected_pods::ports(service, pod);
             let at = (first..groups.len()).find(|&at| groups[at].ports == ports).unwrap_or_else(|| {
                 groups.push(Group { family: family.clone(), ports, unplaced: BTreeMap::new() });
                 groups.len() - 1
             });
-            let endpoint = endpoints::endpoint(service, pod, address, zone_of(&pod.spec.node_name));
+            let endpoint = selected_pods::endpoint(service, pod, address, zone_of(&pod.spec.node_name));
             groups[at].unplaced.insert(pod.metadata.name.clone(), endpoint);
         }
         // An empty slice tells readers that the Service has been looked at.
@@ -168,13 +163,8 @@ fn new_metadata(service: &Service) -> ObjectMeta {
 }
 
 fn labels(service: &Service) -> Map<Str> {
-    let mut labels = service.metadata.labels.clone();
+    let mut labels = selected_pods::inherited_labels(service);
     labels.insert(SERVICE_NAME, service.metadata.name.clone());
     labels.insert(MANAGED_BY, MANAGER);
-    if service.spec.cluster_ip == "None" {
-        labels.insert(HEADLESS, "");
-    } else {
-        labels.remove(HEADLESS);
-    }
     labels
 }

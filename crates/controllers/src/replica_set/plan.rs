@@ -1,17 +1,15 @@
 //! Which pods a ReplicaSet gains or loses, and what it reports. The pods given are its active ones.
 
-use std::{cmp::Reverse, collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
-use keelson_api::apps::v1::{ReplicaSet, ReplicaSetCondition, ReplicaSetStatus};
+use keelson_api::apps::v1::{ReplicaSetCondition, ReplicaSetStatus};
 use keelson_api::core::v1::Pod;
-use keelson_api::meta::v1::{DeleteOptions, ObjectMeta, OwnerReference};
-use keelson_api::{Served, Str, Time, format_str};
+use keelson_api::{Str, Time};
 
+use super::kinds::Replicated;
 use crate::plan::{Plan, Step, count};
+use crate::pods::{self, BURST};
 
-/// The most pods that one plan creates or deletes, so that a change of mind takes effect soon.
-const BURST: usize = 511;
-const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 const REPLICA_FAILURE: &str = "ReplicaFailure";
 
 pub struct Failure {
@@ -19,115 +17,45 @@ pub struct Failure {
     pub message: Str,
 }
 
-fn wanted(set: &ReplicaSet) -> usize {
-    usize::try_from(set.spec.replicas.unwrap_or(1)).unwrap_or(0)
+fn wanted(set: &impl Replicated) -> usize {
+    usize::try_from(set.replicas().unwrap_or(1)).unwrap_or(0)
 }
 
 /// What to call a failure of the plan that [`scale`] makes.
-pub fn failure_reason(set: &ReplicaSet, pods: &[Arc<Pod>]) -> &'static str {
+pub fn failure_reason(set: &impl Replicated, pods: &[Arc<Pod>]) -> &'static str {
     if pods.len() < wanted(set) { "FailedCreate" } else { "FailedDelete" }
 }
 
-pub fn scale(set: &ReplicaSet, pods: &[Arc<Pod>], sibling_pods: impl FnOnce() -> Vec<Arc<Pod>>) -> Plan {
+pub fn scale(set: &impl Replicated, pods: &[Arc<Pod>], sibling_pods: impl FnOnce() -> Vec<Arc<Pod>>) -> Plan {
     let difference = wanted(set).abs_diff(pods.len()).min(BURST);
-    if set.metadata.is_deleting() || difference == 0 {
-        Plan::default()
-    } else if pods.len() < wanted(set) {
-        create(set, difference)
-    } else {
-        Plan::at_once(most_expendable(pods, &sibling_pods(), difference).into_iter().map(|pod| {
-            let message = format!("Deleted pod: {}", pod.metadata.name);
-            let step = Step::delete(Pod::resource(), &pod.metadata, DeleteOptions::default());
-            step.announced(set, "SuccessfulDelete", message)
-        }))
+    match set.template().filter(|_| difference > 0 && !set.meta().is_deleting()) {
+        None => Plan::default(),
+        Some(template) if pods.len() < wanted(set) => {
+            let copies = std::iter::repeat_n(pods::from_template(set, template), difference);
+            Plan::default().then_slowly(copies.map(|pod| pods::create(set, pod)))
+        }
+        Some(_) => {
+            let doomed = pods::most_expendable(pods, &sibling_pods(), difference);
+            Plan::at_once(doomed.into_iter().map(|pod| pods::delete(set, pod)))
+        }
     }
 }
 
-/// Batches double in size, so a template that the server refuses costs one request.
-fn create(set: &ReplicaSet, mut missing: usize) -> Plan {
-    let template = &set.spec.template;
-    let metadata = ObjectMeta {
-        namespace: set.metadata.namespace.clone(),
-        generate_name: format_str!("{}-", set.metadata.name),
-        labels: template.metadata.labels.clone(),
-        annotations: template.metadata.annotations.clone(),
-        finalizers: template.metadata.finalizers.clone(),
-        owner_references: vec![OwnerReference::to_controller(set)],
-        ..ObjectMeta::default()
-    };
-    let pod = Pod { metadata, spec: template.spec.clone(), ..Pod::default() };
-    let (mut plan, mut batch) = (Plan::default(), 1);
-    while missing > 0 {
-        plan = plan
-            .then((0..batch).map(|_| Step::create(pod.clone()).announced(set, "SuccessfulCreate", "Created pod: ")));
-        missing -= batch;
-        batch = missing.min(batch * 2);
-    }
-    plan
-}
-
-/// Takes the pods that are least far along first. Among equals it thins out the most crowded node.
-fn most_expendable<'a>(pods: &'a [Arc<Pod>], siblings: &[Arc<Pod>], number: usize) -> Vec<&'a Pod> {
-    let mut crowds: HashMap<&str, usize> = HashMap::new();
-    siblings.iter().for_each(|pod| *crowds.entry(&pod.spec.node_name).or_default() += 1);
-    let mut pods: Vec<&Pod> = pods.iter().map(|pod| &**pod).collect();
-    pods.sort_by_cached_key(|pod| Reverse((standing(pod), seniority(pod))));
-    // The best pod of a node is counted first, so each count says how crowded the node is when that pod's turn comes.
-    let mut ranked: Vec<_> = (pods.into_iter())
-        .map(|pod| {
-            let crowd = crowds.entry(&pod.spec.node_name).or_default();
-            *crowd += 1;
-            ((standing(pod), Reverse(*crowd), seniority(pod)), pod)
-        })
-        .collect();
-    ranked.sort_by_key(|(order, _)| *order);
-    ranked.into_iter().take(number).map(|(_, pod)| pod).collect()
-}
-
-/// Lower goes first.
-fn standing(pod: &Pod) -> (bool, u8, bool, i32) {
-    let phase = match pod.status.phase.as_str() {
-        "Running" => 2,
-        "Unknown" => 1,
-        _ => 0,
-    };
-    let cost = pod.metadata.annotations.text(DELETION_COST).parse().unwrap_or(0);
-    (!pod.spec.node_name.is_empty(), phase, pod.is_ready(), cost)
-}
-
-/// Lower goes first: ready for less time, restarted more often, younger.
-fn seniority(pod: &Pod) -> Reverse<(Option<Time>, Option<i32>, Time)> {
-    let restarts = pod.status.container_statuses.iter().map(|container| container.restart_count).max();
-    Reverse((ready_since(pod), restarts, pod.metadata.creation_timestamp))
-}
-
-pub fn ready_since(pod: &Pod) -> Option<Time> {
-    pod.condition("Ready").filter(|ready| ready.status == "True").map(|ready| ready.last_transition_time)
-}
-
-/// `None` if the pod is not ready, or does not say since when.
-fn available_from(pod: &Pod, min_ready_seconds: i32) -> Option<Time> {
-    let since = ready_since(pod)?;
-    if min_ready_seconds == 0 {
-        Some(Time::default())
-    } else {
-        since.is_set().then(|| since.plus_seconds(min_ready_seconds.into()))
-    }
-}
-
-pub fn report(set: &ReplicaSet, pods: &[Arc<Pod>], failure: Option<Failure>, now: Time) -> Plan {
-    let available = pods.iter().filter_map(|pod| available_from(pod, set.spec.min_ready_seconds));
-    let labels = &set.spec.template.metadata.labels;
+pub fn report(set: &impl Replicated, pods: &[Arc<Pod>], failure: Option<Failure>, now: Time) -> Plan {
+    let available = pods.iter().filter_map(|pod| pods::available_from(pod, set.min_ready_seconds()));
+    let is_fully_labeled =
+        |pod: &&Arc<Pod>| set.template().is_none_or(|template| pod.metadata.labels.includes(&template.metadata.labels));
+    let held = set.status();
     let status = ReplicaSetStatus {
         replicas: count(pods.iter()),
-        fully_labeled_replicas: count(pods.iter().filter(|pod| pod.metadata.labels.includes(labels))),
+        fully_labeled_replicas: count(pods.iter().filter(is_fully_labeled)),
         ready_replicas: count(pods.iter().filter(|pod| pod.is_ready())),
         available_replicas: count(available.clone().filter(|from| *from <= now)),
         terminating_replicas: None,
-        observed_generation: set.metadata.generation,
-        conditions: conditions(&set.status.conditions, failure, now),
+        observed_generation: set.meta().generation,
+        conditions: conditions(&held.conditions, failure, now),
     };
-    let update = (status != set.status).then(|| Step::update_status(ReplicaSet { status, ..set.clone() }));
+    let update = (status != held).then(|| Step::update_status(set.with_status(status)));
     Plan::at_once(update).again_at(available.filter(|from| *from > now).min())
 }
 

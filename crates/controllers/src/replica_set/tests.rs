@@ -1,50 +1,11 @@
-use std::sync::Arc;
-
-use keelson_api::Time;
 use keelson_api::apps::v1::ReplicaSet;
-use keelson_api::core::v1::{ContainerStatus, Pod, PodCondition};
 
 use super::plan::{self, Failure};
-use crate::testing::{DELETING, describe, now, object, outline};
-
-/// A name, and then settings such as `node=a`.
-fn pod(line: &str) -> Arc<Pod> {
-    let mut words = line.split_whitespace();
-    let mut pod = Pod::clone(&object(words.next().unwrap(), "", ""));
-    for (setting, value) in words.map(|word| word.split_once('=').unwrap()) {
-        let time = || Time::from_unix(value.parse().unwrap());
-        match setting {
-            "node" => pod.spec.node_name = value.into(),
-            "phase" => pod.status.phase = value.into(),
-            "born" => pod.metadata.creation_timestamp = time(),
-            "cost" => _ = pod.metadata.annotations.insert("controller.kubernetes.io/pod-deletion-cost", value),
-            "restarts" => {
-                pod.status
-                    .container_statuses
-                    .push(ContainerStatus { restart_count: value.parse().unwrap(), ..Default::default() });
-            }
-            "ready" => {
-                let (type_, status) = ("Ready".into(), "True".into());
-                pod.status.conditions.push(PodCondition {
-                    type_,
-                    status,
-                    last_transition_time: time(),
-                    ..Default::default()
-                });
-            }
-            _ => panic!("unknown setting {setting}"),
-        }
-    }
-    Arc::new(pod)
-}
-
-fn pods(lines: &[&str]) -> Vec<Arc<Pod>> {
-    lines.iter().map(|line| pod(line)).collect()
-}
+use crate::testing::{DELETING, describe, now, object, outline, pods};
 
 fn check_scale(metadata: &str, replicas: i32, own: &[&str], siblings: &[&str], expected: &str) {
     let set = object::<ReplicaSet>("web", metadata, &format!("spec: {{replicas: {replicas}}}"));
-    let plan = plan::scale(&set, &pods(own), || pods(siblings));
+    let plan = plan::scale(&*set, &pods(own), || pods(siblings));
     let batches: Vec<usize> = plan.stages.iter().map(Vec::len).collect();
     let text = outline(&plan);
     assert_eq!(if text.starts_with("create") { format!("create {batches:?}") } else { text }, expected);
@@ -52,7 +13,7 @@ fn check_scale(metadata: &str, replicas: i32, own: &[&str], siblings: &[&str], e
 
 fn check_report(set: &str, own: &[&str], failure: Option<&'static str>, expected: &str) {
     let failure = failure.map(|reason| Failure { reason, message: "new".into() });
-    let plan = plan::report(&object("web", "", set), &pods(own), failure, now());
+    let plan = plan::report(&*object::<ReplicaSet>("web", "", set), &pods(own), failure, now());
     let text = describe(&plan, |written| {
         let status = &written.downcast_ref::<ReplicaSet>().unwrap().status;
         let reasons: Vec<&str> = status.conditions.iter().map(|held| held.reason.as_str()).collect();

@@ -15,7 +15,8 @@ use keelson_api::{ApiError, ApiResult, Kind, Str, Subresource, format_str};
 
 use super::media::{Form, Media, header_text};
 use super::response::{self, Response};
-use crate::catalog::{Catalog, Endpoint, groups, versions};
+use crate::catalog::{Endpoint, groups, versions};
+use crate::pipeline::Pipeline;
 
 type Endpoints = [Arc<Endpoint>];
 
@@ -23,7 +24,7 @@ pub(super) fn respond(pipeline: &Pipeline, head: &Parts, segments: &[&str]) -> A
     let offered: &[Form] = if segments.len() == 1 { &[Form::AggregatedDiscovery] } else { &[] };
     let media = Media::negotiate(header_text(&head.headers, header::ACCEPT), offered)?;
     let is_core = segments[0] == "api";
-    let endpoints = catalog.endpoints();
+    let endpoints = pipeline.catalog.endpoints();
     let mut groups = groups(&endpoints).filter(|group| group[0].resource.group.is_empty() == is_core);
     if media.form == Form::AggregatedDiscovery {
         let own = groups.map(aggregated_group).collect();

@@ -8,7 +8,7 @@ use hyper::body::{Body, Incoming};
 use keelson_api::audit::v1::Event;
 use keelson_api::user::User;
 use keelson_api::{ApiError, ApiResult, FieldSelector, Str};
-use keelson_auth::{Access, Subject};
+use keelson_auth::Subject;
 use tokio::sync::oneshot;
 
 use super::Front;

@@ -14,7 +14,8 @@ use tokio::sync::Mutex;
 use super::media::{accepts_gzip, header_text};
 use super::query::Query;
 use super::response::{self, Response};
-use crate::catalog::{Catalog, Endpoint, Origin, versions};
+use crate::catalog::{Endpoint, Origin, versions};
+use crate::pipeline::Pipeline;
 
 const JSON: &str = "application/json";
 const V2_PROTOBUF: &str = "application/com.github.proto-openapi.spec.v2.v1.0+protobuf";
@@ -38,7 +39,7 @@ impl Documents {
         path: &[&str],
         query: &Query<'_>,
     ) -> ApiResult<Response> {
-        let all = &catalog.endpoints();
+        let all = &pipeline.catalog.endpoints();
         let (media_type, document) = match *path {
             ["v2"] if header_text(&head.headers, header::ACCEPT).contains("protobuf") => {
                 (V2_PROTOBUF, self.get("v2.pb", keelson_openapi::v2_protobuf, all).await?)
@@ -81,7 +82,7 @@ impl Documents {
     /// A link carries its document's hash once that is known, so that the index itself makes no document.
     async fn v3_index(&self, pipeline: &Pipeline) -> ApiResult<Response> {
         let (made, mut paths) = (self.0.lock().await, Map::new());
-        for prefix in versions(&catalog.endpoints()).map(|version| version[0].resource.path_prefix()) {
+        for prefix in versions(&pipeline.catalog.endpoints()).map(|version| version[0].resource.path_prefix()) {
             let hash = made.get(&prefix).map(|document| format!("?hash={}", document.hash)).unwrap_or_default();
             paths.insert(prefix[1..].to_owned(), json!({"serverRelativeURL": format!("/openapi/v3{prefix}{hash}")}));
         }

@@ -7,6 +7,7 @@ mod components;
 mod create;
 mod delete;
 mod edit;
+mod eviction;
 mod list;
 mod ownership;
 mod pods;

@@ -1,8 +1,7 @@
-//! The actions on a pod: binding and eviction.
+//! Binding a pod to a node.
 
 use keelson_api::core::v1::{Binding, Pod, PodCondition};
-use keelson_api::policy::v1::{Eviction, PodDisruptionBudget};
-use keelson_api::{ApiError, ApiResult, Cluster, Selector, Served, Time};
+use keelson_api::{ApiError, ApiResult, Served, Time};
 use keelson_store::Mutation;
 
 use super::call::if_set;
@@ -44,43 +43,9 @@ impl Pipeline {
         };
         self.amend_pod(&call, &assign).await
     }
-
-    pub(super) async fn evict(&self, call: &Call, eviction: &Eviction) -> ApiResult<()> {
-        let mut options = eviction.delete_options.as_deref().cloned().unwrap_or_default();
-        let mut call = call.step(call.key.clone());
-        call.options.dry_run |= !options.dry_run.is_empty();
-        let wanted = options.preconditions.take().unwrap_or_default();
-        let announce = |pod: &mut Pod| {
-            call.require(pod, wanted.uid.as_ref(), wanted.resource_version.as_ref())?;
-            self.refuse_if_budgeted(pod)?;
-            set_true(pod, "DisruptionTarget", "EvictionByEvictionAPI", "Eviction API: evicting");
-            Ok(())
-        };
-        self.amend_pod(&call, &announce).await?;
-        options.preconditions.get_or_insert_default().uid = wanted.uid;
-        self.delete(&call, &options).await.map(drop)
-    }
-
-    /// Nothing counts the disruptions that a budget allows yet, so none is known to be safe.
-    fn refuse_if_budgeted(&self, pod: &Pod) -> ApiResult<()> {
-        let guards = |budget: &&PodDisruptionBudget| {
-            let selector = budget.spec.selector.as_deref().and_then(|selector| Selector::from_api(selector).ok());
-            budget.metadata.namespace == pod.metadata.namespace
-                && selector.is_some_and(|selector| selector.matches(&pod.metadata.labels))
-        };
-        let budgets = self.catalog.objects(PodDisruptionBudget::resource(), "");
-        match budgets.iter().filter_map(|budget| budget.downcast_ref()).find(guards) {
-            Some(budget) if pod.is_active() && pod.status.phase != "Pending" => {
-                let why = format!("Keelson does not yet keep count of the disruption budget {}", budget.metadata.name);
-                let message = format!("Cannot evict pod as it may violate the pod's disruption budget: {why}");
-                Err(ApiError::new(429, "TooManyRequests", message).with_cause("DisruptionBudget", "", why))
-            }
-            _ => Ok(()),
-        }
-    }
 }
 
-fn set_true(pod: &mut Pod, name: &str, reason: &str, message: &str) {
+pub(super) fn set_true(pod: &mut Pod, name: &str, reason: &str, message: &str) {
     let since = pod.condition(name).filter(|held| held.status == "True").map(|held| held.last_transition_time);
     pod.status.conditions.retain(|condition| condition.type_ != name);
     pod.status.conditions.reserve_exact(1);

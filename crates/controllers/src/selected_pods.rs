@@ -1,10 +1,44 @@
-//! What one pod is to one Service.
+//! What one pod is to one Service, in EndpointSlices and Endpoints alike.
 
 use std::net::IpAddr;
 
 use keelson_api::core::v1::{ObjectReference, Pod, Service, ServicePort};
-use keelson_api::discovery::v1::{Endpoint, EndpointConditions, EndpointHints, EndpointPort, ForNode, ForZone};
-use keelson_api::{IntOrString, Str, format_str};
+use keelson_api::discovery::v1::{
+    Endpoint, EndpointConditions, EndpointHints, EndpointPort, EndpointSlice, ForNode, ForZone,
+};
+use keelson_api::{IntOrString, Map, ObjectKey, Str, format_str};
+use keelson_client::{Cache, WorkQueue};
+
+pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
+pub const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
+const HEADLESS: &str = "service.kubernetes.io/headless";
+
+/// Queues the Services that a change of a pod concerns.
+pub fn follow(pods: &Cache<Pod>, services: &Cache<Service>, queue: &WorkQueue<ObjectKey>) {
+    let (services, queue) = (services.clone(), queue.clone());
+    pods.on_change(move |old, new| {
+        if old.zip(new).is_none_or(|(old, new)| differ(old, new)) {
+            for pod in old.into_iter().chain(new).filter(|pod| is_reachable(pod)) {
+                let all = services.in_namespace(&pod.metadata.namespace);
+                queue.add_all(all.iter().filter(|service| selects(service, pod)).map(|service| service.metadata.key()));
+            }
+        }
+    });
+}
+
+/// The Service for which `manager` keeps the slice.
+pub fn service_of(slice: &EndpointSlice, manager: &str) -> Option<ObjectKey> {
+    let labels = &slice.metadata.labels;
+    let name = labels.get(SERVICE_NAME).filter(|_| labels.text(MANAGED_BY) == manager)?;
+    Some(ObjectKey::new(&slice.metadata.namespace, name))
+}
+
+pub fn inherited_labels(service: &Service) -> Map<Str> {
+    let mut labels = service.metadata.labels.clone();
+    labels.remove(HEADLESS);
+    labels.extend((service.spec.cluster_ip == "None").then_some((HEADLESS, "")));
+    labels
+}
 
 pub fn has_selector(service: &Service) -> bool {
     !service.spec.selector.is_empty() && service.spec.type_ != "ExternalName"
@@ -19,7 +53,7 @@ pub fn is_reachable(pod: &Pod) -> bool {
 }
 
 /// Whether a change of a pod can show in a slice.
-pub fn differ(old: &Pod, new: &Pod) -> bool {
+fn differ(old: &Pod, new: &Pod) -> bool {
     let state = |pod: &Pod| (pod.is_ready(), pod.is_finished(), pod.metadata.is_deleting());
     state(old) != state(new)
         || (&old.status.pod_ip, &old.status.pod_ips) != (&new.status.pod_ip, &new.status.pod_ips)

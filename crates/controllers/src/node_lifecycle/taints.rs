@@ -4,16 +4,16 @@ use keelson_api::core::v1::{Node, Taint};
 use keelson_api::{ObjectKey, Time};
 use keelson_client::WorkQueue;
 
+use super::{NOT_READY, UNREACHABLE};
 use crate::executor::Executor;
 use crate::plan::{Plan, Step};
 
 const EFFECT: &str = "NoSchedule";
-const NOT_READY: &str = "node.kubernetes.io/not-ready";
 const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
 /// Each taint, with the condition and status that call for it.
 const BY_CONDITION: [(&str, &str, &str); 6] = [
     (NOT_READY, "Ready", "False"),
-    ("node.kubernetes.io/unreachable", "Ready", "Unknown"),
+    (UNREACHABLE, "Ready", "Unknown"),
     ("node.kubernetes.io/memory-pressure", "MemoryPressure", "True"),
     ("node.kubernetes.io/disk-pressure", "DiskPressure", "True"),
     ("node.kubernetes.io/pid-pressure", "PIDPressure", "True"),
