@@ -10,22 +10,9 @@ const MUTATING_WEBHOOKS: &str = "MutatingAdmissionWebhook";
 
 /// Plugins of Kubernetes that are not built here. Turning one off is true already; turning it on is refused.
 const NOT_BUILT: &[&str] = &[
-    "AlwaysAdmit",
-    "AlwaysDeny",
-    "AlwaysPullImages",
     "ClusterTrustBundleAttest",
-    "DenyServiceExternalIPs",
     "EventRateLimit",
-    "ExtendedResourceToleration",
     "ImagePolicyWebhook",
-    "LimitPodHardAntiAffinityTopology",
-    "LimitRanger",
-    "OwnerReferencesPermissionEnforcement",
-    "PersistentVolumeClaimResize",
-    "PodNodeSelector",
-    "PodSecurityPolicy",
-    "PodTolerationRestriction",
-    "ResourceQuota",
     "ValidatingAdmissionPolicy",
 ];
 

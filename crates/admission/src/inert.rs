@@ -4,7 +4,7 @@ use keelson_api::Resource;
 
 const INERT: &[(&str, &[&str])] = &[
     ("scale by it", &["HorizontalPodAutoscaler"]),
-    ("enforce it", &["LimitRange", "NetworkPolicy", "ResourceQuota"]),
+    ("enforce it", &["NetworkPolicy"]),
     ("enforce it", &["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"]),
     ("serve the API that it describes", &["CustomResourceDefinition"]),
     ("provision, bind or mount volumes", &["PersistentVolume", "PersistentVolumeClaim", "VolumeAttachment"]),

@@ -84,6 +84,27 @@ impl Request<'_> {
         object.downcast_mut().filter(|_| self.creates())
     }
 
+    /// The object, if the request creates or updates it through one of these subresources.
+    pub(crate) fn written<'o, T: Object>(&self, object: &'o dyn Object, subresources: &[&str]) -> Option<&'o T> {
+        object.downcast_ref().filter(|_| self.writes(subresources))
+    }
+
+    pub(crate) fn written_mut<'o, T: Object>(
+        &self,
+        object: &'o mut dyn Object,
+        subresources: &[&str],
+    ) -> Option<&'o mut T> {
+        object.downcast_mut().filter(|_| self.writes(subresources))
+    }
+
+    pub(crate) fn writes(&self, subresources: &[&str]) -> bool {
+        matches!(self.operation, Operation::Create | Operation::Update) && subresources.contains(&self.subresource)
+    }
+
+    pub(crate) fn old<T: Object>(&self) -> Option<&T> {
+        self.old?.downcast_ref()
+    }
+
     pub(crate) fn get<T: Served>(&self, namespace: &str, name: &str) -> Option<Arc<T>> {
         self.cluster.get(namespace, name)
     }

@@ -55,7 +55,7 @@ fn objects_are_refused() {
     for (namespace, text, code) in [
         ("missing", "{kind: ConfigMap}", 404),
         ("leaving", "{kind: ConfigMap}", 403),
-        ("strict", "{kind: Pod}", 403),
+        ("strict", "{kind: Pod, spec: {hostPID: true}}", 403),
         ("default", "{kind: Pod, spec: {serviceAccountName: missing}}", 403),
         ("default", "{kind: Pod, spec: {serviceAccountName: picky, volumes: [{secret: {secretName: other}}]}}", 403),
         ("default", "{kind: Pod, spec: {priorityClassName: missing}}", 403),

@@ -24,6 +24,7 @@ pub struct Resource {
     pub verbs: Vec<String>,
     pub short_names: Vec<String>,
     pub categories: Vec<String>,
+    pub retired: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -66,9 +67,12 @@ const UNIONS: &str = r#"{
 }"#;
 
 impl Facts {
-    pub fn parse(text: &str) -> serde_json::Result<Self> {
+    pub fn parse(text: &str, retired: &str) -> serde_json::Result<Self> {
         let mut facts: Self = serde_json::from_str(text)?;
         facts.types.append(&mut serde_json::from_str(UNIONS)?);
+        let mut retired: Self = serde_json::from_str(retired)?;
+        facts.types.append(&mut retired.types);
+        facts.resources.append(&mut retired.resources);
         facts.complete_ephemeral_container();
         Ok(facts)
     }

@@ -8,7 +8,9 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=api-facts.json");
-    let facts = facts::Facts::parse(&fs::read_to_string("api-facts.json")?)?;
+    println!("cargo::rerun-if-changed=retired-facts.json");
+    let facts =
+        facts::Facts::parse(&fs::read_to_string("api-facts.json")?, &fs::read_to_string("retired-facts.json")?)?;
     let mut code = String::new();
     types::write(&mut code, &facts)?;
     resources::write(&mut code, &facts)?;

@@ -5,7 +5,15 @@ use std::fmt::{Result, Write};
 use crate::facts::{Facts, Resource, package_of, rust_path, split};
 
 pub fn write(out: &mut String, facts: &Facts) -> Result {
-    let resources: Vec<&Resource> = facts.resources.iter().filter(|resource| !resource.name.contains('/')).collect();
+    let whole = facts.resources.iter().filter(|resource| !resource.name.contains('/'));
+    let (retired, current): (Vec<&Resource>, _) = whole.partition(|resource| resource.retired);
+    write_table(out, facts, &current, "BUILT_INS", "Every resource that Kubernetes serves by default.")?;
+    write_table(out, facts, &retired, "RETIRED", "Resources of earlier releases, which are served on request.")?;
+    writeln!(out, "/// The Kubernetes release whose API this is.")?;
+    writeln!(out, "pub const KUBERNETES_VERSION: &str = {:?};", facts.version)
+}
+
+fn write_table(out: &mut String, facts: &Facts, resources: &[&Resource], table: &str, about: &str) -> Result {
     let mut rows = String::new();
     for (index, resource) in resources.iter().enumerate() {
         let (group, version) = split(&resource.api_version, '/');
@@ -27,13 +35,11 @@ pub fn write(out: &mut String, facts: &Facts) -> Result {
         writeln!(
             out,
             "impl crate::Served for {path} {{ \
-             fn resource() -> &'static crate::Resource {{ &BUILT_INS[{index}].resource }} }}"
+             fn resource() -> &'static crate::Resource {{ &{table}[{index}].resource }} }}"
         )?;
     }
-    writeln!(out, "/// Every resource that Kubernetes serves by default.")?;
-    writeln!(out, "pub static BUILT_INS: [crate::BuiltIn; {}] = [{rows}];", resources.len())?;
-    writeln!(out, "/// The Kubernetes release whose API this is.")?;
-    writeln!(out, "pub const KUBERNETES_VERSION: &str = {:?};", facts.version)
+    writeln!(out, "/// {about}")?;
+    writeln!(out, "pub static {table}: [crate::BuiltIn; {}] = [{rows}];", resources.len())
 }
 
 fn subresources(facts: &Facts, parent: &Resource) -> String {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{BUILT_INS, DecodeError, ObjectKey, Resource, Served, Shared, json, yaml};
+use crate::{BuiltIn, DecodeError, ObjectKey, Resource, Served, Shared, json, yaml};
 
 pub trait Cluster: Sync {
     fn object(&self, resource: &Resource, key: &ObjectKey) -> Option<Shared>;
@@ -30,7 +30,7 @@ impl Snapshot {
     pub fn parse(lines: &str) -> Result<Self, DecodeError> {
         let object = |line: &str| {
             let value: serde_json::Value = serde_json::from_str(&yaml::to_json(line.as_bytes())?)?;
-            let built_in = BUILT_INS.iter().find(|row| value["kind"] == *row.resource.kind);
+            let built_in = BuiltIn::known().find(|row| value["kind"] == *row.resource.kind);
             let built_in = built_in.ok_or_else(|| DecodeError::new(format_args!("unknown kind in {line}")))?;
             let mut object = (built_in.create)();
             match json::read_value(&mut *object, &value)?.first() {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::meta::v1::TypeMeta;
 use crate::reflect::StructInfo;
-use crate::{BUILT_INS, Object, Str, format_str};
+use crate::{BUILT_INS, Object, RETIRED, Str, format_str};
 
 /// One collection of objects in one version of its group.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -69,7 +69,7 @@ impl Resource {
     }
 
     pub fn built_in(&self) -> Option<&'static BuiltIn> {
-        BUILT_INS.iter().find(|built_in| built_in.resource == *self)
+        BuiltIn::known().find(|built_in| built_in.resource == *self)
     }
 }
 
@@ -82,7 +82,12 @@ impl fmt::Display for Resource {
 }
 
 impl BuiltIn {
+    /// Whether or not they are served.
+    pub fn known() -> impl Iterator<Item = &'static Self> + Clone {
+        BUILT_INS.iter().chain(&RETIRED)
+    }
+
     pub fn of_kind(api_version: &str, kind: &str) -> Option<&'static Self> {
-        BUILT_INS.iter().find(|row| row.resource.kind == kind && row.resource.api_version() == api_version)
+        Self::known().find(|row| row.resource.kind == kind && row.resource.api_version() == api_version)
     }
 }

@@ -24,6 +24,7 @@ mod plan;
 mod pod_cleanup;
 mod pod_ranges;
 mod pods;
+mod quota;
 mod replica_set;
 mod role_aggregation;
 mod scale;
@@ -92,6 +93,7 @@ pub async fn run(config: Config, connect: impl Fn(&str) -> Client, caches: Cache
     tasks.spawn(storage_protection::volumes(executor("pv-protection-controller")));
     tasks.spawn(storage_protection::classes(executor("volumeattributesclass-protection-controller")));
     tasks.spawn(namespace::run(executor("namespace-controller"), catalog.clone()));
+    tasks.spawn(quota::run(executor("resourcequota-controller"), catalog.clone()));
     tasks.spawn(garbage::run(collector.clone(), catalog.clone()));
     tasks.spawn(catalog.run(collector.client));
     while let Some(ended) = tasks.join_next().await {

@@ -60,6 +60,7 @@ impl<T: Strategy> Rules for Adapter<T> {
     }
 
     fn set_defaults(&self, object: &mut dyn Object) {
+        metadata::drop_repeated_owners(object.meta_mut());
         typed_mut::<T>(object).set_defaults();
     }
 
@@ -90,8 +91,13 @@ impl<T: Strategy> Rules for Adapter<T> {
             if !faults.is_empty() {
                 faults.forgive(self.value_faults(old, false, context.subresource));
             }
-            metadata::validate_change(faults.root().field("metadata"), object.meta(), old.meta());
-            object.validate_change(old, faults.root(), context);
+            let of_change = Faults::default();
+            metadata::validate_change(of_change.root().field("metadata"), object.meta(), old.meta());
+            object.validate_change(old, of_change.root(), context);
+            if !of_change.is_empty() {
+                faults.drop_within(T::FIXED);
+            }
+            faults.append(of_change);
         } else {
             object.validate_create(faults.root());
         }

@@ -57,6 +57,14 @@ impl Faults {
         });
     }
 
+    pub fn drop_within(&mut self, paths: &[&str]) {
+        self.0.get_mut().retain(|fault| !paths.iter().any(|path| fault.field.starts_with(path)));
+    }
+
+    pub fn append(&mut self, more: Self) {
+        self.0.get_mut().extend(more.0.into_inner());
+    }
+
     pub fn into_causes(self) -> Vec<StatusCause> {
         let mut causes = self.0.into_inner();
         let mut seen = HashSet::new();

@@ -27,6 +27,7 @@ mod pod;
 mod rbac;
 mod requests;
 mod scheduling;
+mod security_policy;
 mod storage;
 
 pub use registry::{rules_for, rules_for_body};

@@ -74,6 +74,13 @@ pub fn qualified_finalizer(name: &str) -> names::Verdict {
     syntax::holds(name.contains('/') || OWN_FINALIZERS.contains(&name), "must have a domain, as in example.com/name")
 }
 
+pub fn drop_repeated_owners(meta: &mut ObjectMeta) {
+    if meta.owner_references.len() > 1 {
+        let mut first = std::collections::HashMap::new();
+        meta.owner_references.retain(|owner| first.insert(owner.uid.clone(), owner.clone()).as_ref() != Some(owner));
+    }
+}
+
 fn owners(at: At<'_>, owners: &[OwnerReference]) {
     for owner in owners {
         if syntax::group_and_version(&owner.api_version).is_none_or(|(_, version)| version.is_empty()) {

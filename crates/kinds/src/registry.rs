@@ -42,6 +42,7 @@ static RULES: LazyLock<HashMap<&Resource, &dyn Rules>> = LazyLock::new(|| {
         networking::v1: IPAddress Ingress IngressClass NetworkPolicy ServiceCIDR;
         node::v1: RuntimeClass;
         policy::v1: PodDisruptionBudget;
+        policy::v1beta1: PodSecurityPolicy;
         rbac::v1: ClusterRole ClusterRoleBinding Role RoleBinding;
         resource::v1: DeviceClass ResourceClaim ResourceClaimTemplate ResourceSlice;
         scheduling::v1: PriorityClass;

@@ -13,6 +13,7 @@ const SYSTEM_CLASSES: [(&str, i32); 2] =
 const HIGHEST_USER_PRIORITY: i32 = 1_000_000_000;
 
 impl Strategy for PriorityClass {
+    const FIXED: &'static [&'static str] = &["preemptionPolicy", "value"];
     const SAME_GENERATION: Option<fn(&Self, &Self) -> bool> = Some(|_, _| true);
     const COLUMNS: &'static [TableColumn<Self>] = &[
         name(),
@@ -57,8 +58,8 @@ impl Strategy for RuntimeClass {
         let Some((at, own)) = at.some("scheduling", &self.scheduling) else { return };
         metadata::labels(at.field("nodeSelector"), &own.node_selector);
         let mut seen = Seen::new();
+        at.check_each("tolerations.tolerations", &own.tolerations, placement::toleration);
         for (at, own) in at.each("tolerations", &own.tolerations) {
-            placement::toleration(at, own);
             at.unique("", [&own.key, &own.operator, &own.value, &own.effect], &mut seen);
         }
     }

@@ -38,7 +38,8 @@ impl Strategy for StorageClass {
         // An empty policy was once accepted, so it stays valid and keeps its meaning.
         at.one_of("reclaimPolicy", &self.reclaim_policy.clone().filter(|own| !own.is_empty()), &["Delete", "Retain"]);
         at.one_of("volumeBindingMode", &self.volume_binding_mode, &["Immediate", "WaitForFirstConsumer"]);
-        let mut terms = BTreeSet::new();
+        // Kubernetes takes an empty term for a repeated one.
+        let mut terms = BTreeSet::from([BTreeMap::new()]);
         for (at, term) in at.each("allowedTopologies", &self.allowed_topologies) {
             let at = at.field("matchLabelExpressions");
             if !terms.insert(topology_term(at, term)) {
@@ -142,18 +143,20 @@ impl Strategy for VolumeAttachment {
 
     fn validate(&self, at: At<'_>) {
         let (at, spec) = (at.field("spec"), &self.spec);
-        csi_driver(at.field("attacher"), &spec.attacher);
+        at.present("attacher", &spec.attacher);
         at.syntax("nodeName", &spec.node_name, names::dns_subdomain);
         let at = at.field("source");
         match (&spec.source.persistent_volume_name, &spec.source.inline_volume_spec) {
             (None, None) => at.required("", "must have persistentVolumeName or inlineVolumeSpec"),
             (Some(_), Some(_)) => at.forbidden("", "may have only one of persistentVolumeName and inlineVolumeSpec"),
-            (Some(name), None) => {
-                at.present("persistentVolumeName", name);
-                at.syntax("persistentVolumeName", name, names::dns_subdomain);
-            }
+            (Some(name), None) => _ = at.present("persistentVolumeName", name),
             (None, Some(inline)) => volume::validate_inline(at.field("inlineVolumeSpec"), inline),
         }
+    }
+
+    fn validate_create(&self, at: At<'_>) {
+        csi_driver(at.field("spec.attacher"), &self.spec.attacher);
+        at.syntax("spec.source.persistentVolumeName", &self.spec.source.persistent_volume_name, names::dns_subdomain);
     }
 
     fn validate_status(&self, at: At<'_>) {
@@ -258,19 +261,14 @@ impl Strategy for CSINode {
 
     fn validate_change(&self, old: &Self, at: At<'_>, _context: &Context<'_>) {
         let before: BTreeMap<&Str, &CSINodeDriver> = old.spec.drivers.iter().map(|own| (&own.name, own)).collect();
-        for driver in &self.spec.drivers {
-            before.get(&driver.name).inspect(|before| at.immutable("CSINodeDriver", driver, before));
+        for driver in self.spec.drivers.iter().filter(|_| self.spec != old.spec) {
+            before.get(&driver.name).inspect(|before| at.immutable("spec.drivers", driver, before));
         }
     }
 }
 
 impl Strategy for CSIStorageCapacity {
     const POLICY: Policy = NEEDS_VERSION;
-    const COLUMNS: &'static [TableColumn<Self>] = &[
-        name(),
-        text("StorageClassName", "The class that it describes.", |own| own.storage_class_name.to_string()),
-        text("Capacity", "The room left.", |own| or(commas(own.capacity), "<unset>")),
-    ];
 
     fn validate(&self, at: At<'_>) {
         at.check_some("nodeTopology", &self.node_topology, metadata::selector);

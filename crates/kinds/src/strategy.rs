@@ -16,6 +16,8 @@ pub trait Strategy: Object + Clone + Default {
     const NAME: Syntax = names::dns_subdomain;
     /// Whether a finalizer needs a domain unless it is one of Kubernetes' own.
     const QUALIFIED_FINALIZERS: bool = true;
+    /// Paths that cannot change. An update that is refused for changing one is told nothing of the new value's faults.
+    const FIXED: &'static [&'static str] = &[];
     const STATUS: Option<Status<Self>> = None;
     /// For a kind that counts generations, whether two objects belong to the same one.
     const SAME_GENERATION: Option<fn(&Self, &Self) -> bool> = None;

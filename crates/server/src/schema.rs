@@ -74,7 +74,7 @@ fn key_default(item: &Shape, key: &str) -> Option<Value> {
     let field = info.json_fields().into_iter().find(|field| field.name == key)?;
     match (field.merge.default, field.shape) {
         (Some(default), _) => serde_json::from_str(default).ok(),
-        (None, Shape::Str) if !field.omit_empty => Some("".into()),
+        (None, Shape::Str) if !field.omit_empty || info.name == "core/v1.LocalObjectReference" => Some("".into()),
         (None, Shape::Int32) if !field.omit_empty => Some(0.into()),
         _ => None,
     }

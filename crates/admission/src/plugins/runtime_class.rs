@@ -25,11 +25,7 @@ impl Plugin for RuntimeClasses {
                 return Err(request.forbidden(why));
             }
         }
-        for toleration in &scheduling.tolerations {
-            if !spec.tolerations.contains(toleration) {
-                spec.tolerations.push(toleration.clone());
-            }
-        }
+        super::tolerations::add(spec, scheduling.tolerations.iter().cloned());
         Ok(())
     }
 

@@ -8,8 +8,8 @@ use serde::de::{
 };
 use serde_json::{Value, value::RawValue};
 
-use super::{MAX_DEPTH, Room};
 use crate::reflect::{List, Mapping, Reflect, Shape, Slot, Struct, StructInfo};
+use super::{MAX_DEPTH, OUT_OF_RANGE, Room};
 use crate::{DecodeError, IntOrString, RawJson, Str};
 
 /// What strict field validation objects to, such as `unknown field "spec.replica"`.
@@ -181,6 +181,7 @@ impl<'de> Visitor<'de> for Filler<'_> {
         match (&mut self.slot, i32::try_from(value)) {
             (Slot::Int32(slot), Ok(narrow)) => **slot = narrow,
             (Slot::IntOrString(slot), Ok(narrow)) => **slot = IntOrString::Int(narrow),
+            (Slot::Int32(_) | Slot::IntOrString(_), Err(_)) => return Err(self.path.error(OUT_OF_RANGE)),
             (Slot::Int64(slot), _) => **slot = value,
             (Slot::Float(slot), _) => **slot = value as f64,
             (Slot::Quantity(_), _) => return self.visit_str(&value.to_string()),

@@ -16,6 +16,8 @@ pub(crate) const MAX_DEPTH: usize = 100;
 /// How much memory the items of one message's lists may take. Two bytes can encode an item of hundreds.
 const MAX_ITEM_BYTES: usize = 32 << 20;
 
+const OUT_OF_RANGE: &str = "the number does not fit in 32 bits";
+
 /// What is left of the memory for list items.
 struct Room(Cell<usize>);
 
@@ -40,6 +42,11 @@ pub struct DecodeError(String);
 impl DecodeError {
     pub fn new(message: impl Display) -> Self {
         Self(message.to_string())
+    }
+
+    /// If the fault is a number that is too large for its field, the path of that field.
+    pub fn overflowed_field(&self) -> Option<&str> {
+        self.0.split_once(OUT_OF_RANGE)?.0.strip_suffix(": ")
     }
 
     pub(crate) fn too_deep() -> Self {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
-use serde_saphyr::{DuplicateKeyPolicy, Options};
+use serde_saphyr::{DuplicateKeyPolicy, Options, budget::BudgetBreach};
 
 use super::MAX_DEPTH;
 use crate::DecodeError;
@@ -16,8 +16,7 @@ const MAX_SCALAR_BYTES: usize = 16 << 20;
 
 /// Each document that is not empty, as JSON text. Repeated keys stay, for field validation to find.
 pub fn documents(yaml: &[u8]) -> Result<Vec<String>, DecodeError> {
-    let documents: Vec<Json> = serde_saphyr::from_slice_multiple_with_options(yaml, options())
-        .map_err(|error| DecodeError::new(format_args!("invalid YAML: {}", error.without_snippet())))?;
+    let documents: Vec<Json> = serde_saphyr::from_slice_multiple_with_options(yaml, options()).map_err(explain)?;
     Ok(documents.into_iter().map(|document| document.0).filter(|json| json != "null").collect())
 }
 
@@ -33,6 +32,18 @@ pub fn parse<T: Struct + Default>(yaml: &str) -> Result<T, DecodeError> {
 
 pub fn from_value(value: &Value) -> Result<String, DecodeError> {
     serde_saphyr::to_string(value).map_err(DecodeError::new)
+}
+
+fn explain(error: serde_saphyr::Error) -> DecodeError {
+    match error.budget_breach() {
+        Some(BudgetBreach::Depth { .. }) => DecodeError::too_deep(),
+        Some(BudgetBreach::Nodes { .. } | BudgetBreach::Events { .. } | BudgetBreach::ScalarBytes { .. }) => {
+            DecodeError::new(format_args!(
+                "the YAML expands to more than {MAX_NODES} values or {MAX_SCALAR_BYTES} bytes"
+            ))
+        }
+        _ => DecodeError::new(format_args!("invalid YAML: {}", error.without_snippet())),
+    }
 }
 
 fn options() -> Options {

@@ -120,7 +120,7 @@ fn unknown_and_repeated_fields_are_remarked_on() {
 #[test]
 fn errors_name_the_field() {
     for (text, expected) in [
-        (r#"{"spec": {"priority": 2147483648}}"#, "a 32-bit integer for spec.priority"),
+        (r#"{"spec": {"priority": 2147483648}}"#, "spec.priority: the number does not fit in 32 bits"),
         (r#"{"spec": {"containers": [{"name": 1}]}}"#, "a string for spec.containers[0].name"),
         (r#"{"spec": {"overhead": {"cpu": "lots"}}}"#, r#"spec.overhead.cpu: "lots" is not a quantity"#),
         (r#"{"status": {"startTime": "2020-01-01"}}"#, "status.startTime"),

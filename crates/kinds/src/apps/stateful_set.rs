@@ -12,6 +12,7 @@ use crate::pod;
 use crate::prelude::*;
 
 impl Strategy for StatefulSet {
+    const FIXED: &'static [&'static str] = &["spec.serviceName", "spec.volumeClaimTemplates"];
     const NAME: Syntax = names::dns_label;
     const STATUS: Option<Status<Self>> = status!();
     const SAME_GENERATION: Option<fn(&Self, &Self) -> bool> = Some(|new, old| new.spec == old.spec);
@@ -158,6 +159,7 @@ fn strategy(at: At<'_>, strategy: &StatefulSetUpdateStrategy) {
 }
 
 impl Strategy for ControllerRevision {
+    const FIXED: &'static [&'static str] = &["data"];
     const COLUMNS: &'static [TableColumn<Self>] = &[
         name(),
         text("Controller", "The object whose history it is.", controller),

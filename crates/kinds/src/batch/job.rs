@@ -47,6 +47,7 @@ impl Strategy for Job {
 
     fn prepare(&mut self, old: Option<&Self>, context: &Context<'_>) {
         pod::gated::drop_from_spec(&mut self.spec.template.spec, old.map(|old| &old.spec.template.spec), context.gates);
+        let had_labels = !self.spec.template.metadata.labels.is_empty();
         if old.is_none() && self.spec.manual_selector != Some(true) {
             for (key, value) in generated_labels(self) {
                 if !self.spec.template.metadata.labels.contains_key(key) {
@@ -58,13 +59,14 @@ impl Strategy for Job {
                 selected.insert(UID_LABEL, self.metadata.uid.clone());
             }
         }
-        // This default waits until now so that it takes in the generated labels.
-        if self.metadata.labels.is_empty() {
+        // This default waits until now so that it takes in the generated labels. A malformed name is blamed once.
+        if self.metadata.labels.is_empty() && (had_labels || names::label_value(&self.metadata.name).is_ok()) {
             self.metadata.labels = self.spec.template.metadata.labels.clone();
         }
     }
 
     fn validate(&self, at: At<'_>) {
+        generated_selector(at, self);
         let (at, spec) = (at.field("spec"), &self.spec);
         job_spec::validate(at, spec);
         let labels = &spec.template.metadata.labels;
@@ -81,17 +83,6 @@ impl Strategy for Job {
 
     fn validate_create(&self, at: At<'_>) {
         let spec = &self.spec;
-        if let Some(selector) = spec.selector.as_deref().filter(|_| spec.manual_selector != Some(true)) {
-            let generated: Map<Str> = generated_labels(self).into_iter().collect();
-            for (key, value) in
-                generated.iter().filter(|(key, value)| spec.template.metadata.labels.get(key) != Some(value))
-            {
-                at.key("spec.template.metadata.labels", key).wrong("", format_args!("must be {value:?}"));
-            }
-            if keelson_api::Selector::from_api(selector).is_ok_and(|selector| !selector.matches(&generated)) {
-                at.invalid("spec.selector", selector, "a selector of your own needs manualSelector: true");
-            }
-        }
         if let Some(last) =
             spec.completions.filter(|count| *count > 0 && job_spec::is_indexed(spec)).map(|count| count - 1)
             && let Err(rule) = names::dns_label(&format!("{}-{last}", self.metadata.name))
@@ -140,6 +131,23 @@ impl Strategy for Job {
 
     fn selectable(&self, field: &str) -> Option<Str> {
         (field == "status.successful").then(|| format_str!("{}", self.status.succeeded))
+    }
+}
+
+fn generated_selector(at: At<'_>, job: &Job) {
+    let spec = &job.spec;
+    let Some(selector) = spec.selector.as_deref().filter(|_| spec.manual_selector != Some(true)) else { return };
+    let generated: Map<Str> = generated_labels(job).into_iter().collect();
+    for (key, value) in &generated {
+        let at = at.key("spec.template.metadata.labels", key);
+        match spec.template.metadata.labels.get(key) {
+            None => at.required("", format_args!("must be {value:?}")),
+            Some(own) if own != value => at.invalid("", own, format_args!("must be {value:?}")),
+            Some(_) => {}
+        }
+    }
+    if keelson_api::Selector::from_api(selector).is_ok_and(|selector| !selector.matches(&generated)) {
+        at.invalid("spec.selector", selector, "a selector of your own needs manualSelector: true");
     }
 }
 

@@ -52,9 +52,11 @@ pub fn validate(at: At<'_>, spec: &JobSpec) {
 }
 
 fn indexes(at: At<'_>, spec: &JobSpec) {
-    at.one_of("completionMode", &spec.completion_mode, &["NonIndexed", "Indexed"]);
     if spec.max_failed_indexes.is_some() && spec.backoff_limit_per_index.is_none() {
         at.required("backoffLimitPerIndex", "maxFailedIndexes needs it");
+    }
+    if !at.one_of("completionMode", &spec.completion_mode, &["NonIndexed", "Indexed"]) {
+        return;
     }
     if !is_indexed(spec) {
         for (field, value) in
@@ -123,7 +125,8 @@ fn success_policy(at: At<'_>, policy: &SuccessPolicy, spec: &JobSpec) {
         let mut most = completions.into();
         if let Some(list) = &rule.succeeded_indexes {
             at.max_bytes("succeededIndexes", list.len(), 64 * 1024);
-            most = super::count_indexes(list, completions)
+            most = super::index_ranges(list, completions)
+                .map(|ranges| ranges.iter().map(|(first, last)| last - first + 1).sum())
                 .map_err(|why| at.invalid("succeededIndexes", list, why))
                 .unwrap_or(0);
         } else if rule.succeeded_count.is_none() {

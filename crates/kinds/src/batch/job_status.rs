@@ -30,12 +30,16 @@ pub fn validate(at: At<'_>, job: &Job) {
         }
     }
     let failed_indexes = status.failed_indexes.as_deref();
-    for (field, list) in
-        [("completedIndexes", status.completed_indexes.as_str()), ("failedIndexes", failed_indexes.unwrap_or_default())]
-    {
-        if let Some(Err(why)) = spec.completions.map(|completions| super::count_indexes(list, completions)) {
-            at.invalid(field, list, why);
-        }
+    let ranges = |field, list: &str| {
+        let read = super::index_ranges(list, spec.completions?);
+        read.map_err(|why| at.invalid(field, list, why)).ok()
+    };
+    let both = ranges("completedIndexes", &status.completed_indexes)
+        .zip(ranges("failedIndexes", failed_indexes.unwrap_or_default()));
+    let mut both = both.map(|(completed, failed)| [completed, failed].concat()).unwrap_or_default();
+    both.sort_unstable();
+    if both.windows(2).any(|pair| pair[1].0 <= pair[0].1) {
+        at.wrong("failedIndexes", "may not have an index that is in completedIndexes");
     }
 
     let [complete, failed, failing, succeeding] =

@@ -5,9 +5,9 @@ mod job;
 mod job_spec;
 mod job_status;
 
-/// Reads a list such as `1,3-5` of indexes below `completions`, and counts them.
-fn count_indexes(list: &str, completions: i32) -> Result<i64, &'static str> {
-    let (mut total, mut last) = (0, -1);
+/// Reads a list such as `1,3-5` of indexes below `completions`, as the first and last of each range.
+fn index_ranges(list: &str, completions: i32) -> Result<Vec<(i64, i64)>, &'static str> {
+    let (mut ranges, mut last) = (Vec::new(), -1);
     for interval in list.split(',').filter(|_| !list.is_empty()) {
         let index = |text: &str| text.parse::<i64>().map_err(|_| "must be a list of indexes and ranges, such as 1,3-5");
         let (first, end) = interval.split_once('-').map_or((interval, None), |(first, end)| (first, Some(end)));
@@ -19,7 +19,7 @@ fn count_indexes(list: &str, completions: i32) -> Result<i64, &'static str> {
         if last >= completions.into() {
             return Err("must have only indexes below completions");
         }
-        total += last - first + 1;
+        ranges.push((first, last));
     }
-    Ok(total)
+    Ok(ranges)
 }

@@ -13,6 +13,7 @@ const ACCESS_MODES: [(&str, &str); 4] =
     [("ReadWriteOnce", "RWO"), ("ReadOnlyMany", "ROX"), ("ReadWriteMany", "RWX"), ("ReadWriteOncePod", "RWOP")];
 
 impl Strategy for PersistentVolumeClaim {
+    const FIXED: &'static [&'static str] = &["spec.dataSource.apiGroup", "spec.dataSourceRef.apiGroup"];
     const POLICY: Policy = RETURNS_DELETED;
     const STATUS: Option<Status<Self>> = status!();
     const COLUMNS: &'static [TableColumn<Self>] = &[

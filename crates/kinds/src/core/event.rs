@@ -39,29 +39,7 @@ impl Strategy for Event {
     const COLUMNS: &'static [TableColumn<Self>] = columns!(Self::clone);
 
     fn validate(&self, at: At<'_>) {
-        let (own, involved) = (self.metadata.namespace.as_str(), &self.involved_object.namespace);
-        let is_modern = self.event_time.is_set();
-        let fits = if involved.is_empty() {
-            own == "default" || is_modern && own == "kube-system"
-        } else {
-            is_modern || own == involved
-        };
-        if !fits {
-            at.invalid("involvedObject.namespace", involved, "does not match event.namespace");
-        }
-        if !is_modern {
-            return;
-        }
-        at.present("reportingComponent", &self.reporting_component);
-        at.syntax("reportingComponent", &self.reporting_component, names::qualified_name);
-        for (field, value) in
-            [("reportingInstance", &self.reporting_instance), ("action", &self.action), ("reason", &self.reason)]
-        {
-            at.mandatory(field, value, |text| syntax::holds(text.len() <= 128, "must be no more than 128 characters"));
-        }
-        at.syntax("message", &self.message, |text| {
-            syntax::holds(text.len() <= 1024, "must be no more than 1024 characters")
-        });
+        validate(at, self, "reportingComponent");
     }
 
     fn selectable(&self, field: &str) -> Option<Str> {
@@ -89,7 +67,7 @@ impl Strategy for modern::Event {
     }
 
     fn validate(&self, at: At<'_>) {
-        to_core(self).validate(at);
+        validate(at, &to_core(self), "reportingController");
         if let Some((at, series)) = at.some("series", &self.series) {
             at.at_least("count", series.count, 2);
             if !series.last_observed_time.is_set() {
@@ -141,6 +119,33 @@ impl Strategy for modern::Event {
             _ => reference_field(&self.regarding, field.strip_prefix("regarding.")?),
         }
     }
+}
+
+/// `reporter` is the name of a field that the two versions name differently.
+fn validate(at: At<'_>, event: &Event, reporter: &str) {
+    let (own, involved) = (event.metadata.namespace.as_str(), &event.involved_object.namespace);
+    let is_modern = event.event_time.is_set();
+    let fits = if involved.is_empty() {
+        own == "default" || is_modern && own == "kube-system"
+    } else {
+        is_modern || own == involved
+    };
+    if !fits {
+        at.invalid("involvedObject.namespace", involved, "does not match event.namespace");
+    }
+    if !is_modern {
+        return;
+    }
+    at.present(reporter, &event.reporting_component);
+    at.syntax(reporter, &event.reporting_component, names::qualified_name);
+    for (field, value) in
+        [("reportingInstance", &event.reporting_instance), ("action", &event.action), ("reason", &event.reason)]
+    {
+        at.mandatory(field, value, |text| syntax::holds(text.len() <= 128, "must be no more than 128 characters"));
+    }
+    at.syntax("message", &event.message, |text| {
+        syntax::holds(text.len() <= 1024, "must be no more than 1024 characters")
+    });
 }
 
 fn reference_field(reference: &keelson_api::core::v1::ObjectReference, field: &str) -> Option<Str> {

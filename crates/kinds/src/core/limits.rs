@@ -19,6 +19,12 @@ impl Strategy for LimitRange {
         }
     }
 
+    fn prepare(&mut self, _old: Option<&Self>, _context: &Context<'_>) {
+        if self.metadata.name.is_empty() {
+            self.metadata.name = self.metadata.uid.clone();
+        }
+    }
+
     fn validate(&self, at: At<'_>) {
         let mut types = Seen::new();
         for (at, item) in at.each("spec.limits", &self.spec.limits) {

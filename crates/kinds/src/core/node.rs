@@ -65,8 +65,6 @@ impl Strategy for Node {
             let at = at.field(field);
             list.iter().for_each(|(name, amount)| resources::amount(at.field(name), name, amount));
         }
-        let swap = self.status.node_info.swap.as_ref().and_then(|swap| swap.capacity);
-        at.at_least("nodeInfo.swap.capacity", swap, 1);
     }
 
     fn validate_change(&self, old: &Self, at: At<'_>, _context: &Context<'_>) {

@@ -9,6 +9,8 @@ use crate::pod::containers::port_or_name;
 use crate::prelude::*;
 
 const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
+const TOPOLOGY_MODE: &str = "service.kubernetes.io/topology-mode";
+const TOPOLOGY_HINTS: &str = "service.kubernetes.io/topology-aware-hints";
 
 pub fn is_balanced(spec: &ServiceSpec) -> bool {
     spec.type_ == "LoadBalancer"
@@ -97,6 +99,14 @@ impl Strategy for Service {
         if !has_cluster_ip(spec) {
             let name = spec.external_name.strip_suffix('.').unwrap_or(&spec.external_name);
             at.mandatory("externalName", name, names::dns_subdomain);
+        }
+        let [mode, hints] = [TOPOLOGY_MODE, TOPOLOGY_HINTS].map(|key| self.metadata.annotations.get(key));
+        if let Some((mode, _)) = mode.zip(hints).filter(|(mode, hints)| mode != hints) {
+            root.key("metadata.annotations", TOPOLOGY_MODE).invalid(
+                "",
+                mode,
+                format_args!("must agree with {TOPOLOGY_HINTS}"),
+            );
         }
         ports(at, spec);
         metadata::labels(at.field("selector"), &spec.selector);

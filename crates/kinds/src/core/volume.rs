@@ -136,7 +136,7 @@ fn validate_spec(at: At<'_>, spec: &PersistentVolumeSpec, name: &str) {
         .member("quobyte", &source.quobyte, disks::quobyte)
         .renamed("cephFS", "cephfs", &source.cephfs, |at, own| _ = at.not_empty("monitors", &own.monitors))
         .member("iscsi", &source.iscsi, |at, own| {
-            disks::iscsi(at, disks::iscsi_target!(own), name);
+            disks::iscsi(at, disks::iscsi_target!(own), name, at.field("targetportal"));
             at.check_some("secretRef", &own.secret_ref, |at, secret| _ = at.present("name", &secret.name));
         })
         .member("cinder", &source.cinder, |at, own| {

@@ -12,6 +12,7 @@ const WARNING: &str = "Keelson does not allocate devices to claims yet, so a pod
 type RequestNames = std::collections::HashSet<Str>;
 
 impl Strategy for ResourceClaim {
+    const FIXED: &'static [&'static str] = &["status.allocation", "status.devices"];
     const POLICY: Policy = RETURNS_DELETED;
     const STATUS: Option<Status<Self>> = status!(keeps: SPEC_AND_METADATA);
     const COLUMNS: &'static [TableColumn<Self>] = &[name(), text("State", "How far the claim has come.", state), age()];
@@ -144,7 +145,7 @@ fn spec(at: At<'_>, claim: &DeviceClaim) {
     });
     bounded(at, "constraints", &claim.constraints, MOST_ITEMS, |at, own| {
         references(at, &own.requests, &known);
-        let Some(name) = &own.match_attribute else { return at.required("", "must have matchAttribute") };
+        let Some(name) = &own.match_attribute else { return at.missing("matchAttribute") };
         super::attribute_name(at.field("matchAttribute"), name);
         if !name.is_empty() && !name.contains('/') {
             at.invalid("matchAttribute", name, "must have a domain");

@@ -39,8 +39,12 @@ fn destination(at: At<'_>, url: &Option<Str>, service: Option<ServiceTarget<'_>>
         (Some(url), None) => _ = at.syntax("url", url, webhook_url),
         (None, Some(service)) => {
             let at = at.field("service");
-            at.present("namespace", service.namespace);
-            at.present("name", service.name);
+            // Kubernetes blames each of the two for the other's absence.
+            for (blamed, other) in [("name", service.namespace), ("namespace", service.name)] {
+                if other.is_empty() {
+                    at.required(blamed, "the Service needs both a namespace and a name");
+                }
+            }
             at.port("port", service.port);
             at.optional("path", service.path.unwrap_or_default(), webhook_path);
         }

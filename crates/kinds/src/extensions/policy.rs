@@ -108,7 +108,7 @@ fn default_matching(matching: &mut Option<Box<MatchResources>>) {
 fn matching(at: At<'_>, own: &MatchResources) {
     at.one_of("matchPolicy", &own.match_policy, webhook::MATCH_POLICIES);
     at.check_some("namespaceSelector", &own.namespace_selector, metadata::selector);
-    at.check_some("labelSelector", &own.object_selector, metadata::selector);
+    at.check_some("objectSelector", &own.object_selector, metadata::selector);
     for (at, named) in at
         .each("resourceRules", &own.resource_rules)
         .chain(at.each("excludeResourceRules", &own.exclude_resource_rules))
@@ -145,7 +145,7 @@ impl Strategy for ValidatingAdmissionPolicyBinding {
         let (at, spec) = (at.field("spec"), &self.spec);
         at.mandatory("policyName", &spec.policy_name, names::dns_subdomain);
         at.check_some("paramRef", &spec.param_ref, param_ref);
-        at.check_some("matchResouces", &spec.match_resources, matching);
+        at.check_some("matchResources", &spec.match_resources, matching);
         let mut actions = Seen::new();
         at.not_empty("validationActions", &spec.validation_actions);
         for (at, action) in at.each("validationActions", &spec.validation_actions) {

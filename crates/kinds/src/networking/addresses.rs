@@ -12,7 +12,8 @@ impl Strategy for IPAddress {
         let canonical = name.parse::<IpAddr>().is_ok_and(|address| address.to_canonical().to_string() == name);
         syntax::holds(canonical, "must be an IP address in its shortest form")
     };
-    const COLUMNS: &'static [TableColumn<Self>] = &[name(), text("ParentRef", "What holds the address.", parent)];
+    const COLUMNS: &'static [TableColumn<Self>] =
+        &[name(), text("ParentRef", "What holds the address.", parent), age()];
 
     fn validate(&self, at: At<'_>) {
         let Some((at, parent)) = at.some("spec.parentRef", &self.spec.parent_ref) else {

@@ -1,18 +1,21 @@
 //! The annotations that stand for settings of a pod, most of them from before the setting had a field.
 
 use keelson_api::core::v1::*;
+use keelson_api::json;
 
 use super::{defaults, each_container};
 use crate::prelude::*;
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
+const TOLERATIONS: &str = "scheduler.alpha.kubernetes.io/tolerations";
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 const APP_ARMOR: &str = "container.apparmor.security.beta.kubernetes.io/";
 const POD_SECCOMP: &str = "seccomp.security.alpha.kubernetes.io/pod";
 const CONTAINER_SECCOMP: &str = "container.seccomp.security.alpha.kubernetes.io/";
+pub const PROFILES: &str = "must be runtime/default, unconfined or localhost/NAME";
 
 /// The type and the local profile that an annotation's value stands for.
-fn profile(value: &str) -> Option<(&'static str, Option<&str>)> {
+pub fn profile(value: &str) -> Option<(&'static str, Option<&str>)> {
     match value {
         "runtime/default" => Some(("RuntimeDefault", None)),
         "unconfined" => Some(("Unconfined", None)),
@@ -20,7 +23,7 @@ fn profile(value: &str) -> Option<(&'static str, Option<&str>)> {
     }
 }
 
-fn seccomp_profile(value: &str) -> Option<(&'static str, Option<&str>)> {
+pub fn seccomp_profile(value: &str) -> Option<(&'static str, Option<&str>)> {
     profile(if value == "docker/default" { "runtime/default" } else { value })
 }
 
@@ -33,11 +36,15 @@ pub fn is_mirror(pod: &Pod) -> bool {
 }
 
 pub fn validate(at: At<'_>, annotations: &Map<Str>, spec: &PodSpec) {
-    const PROFILES: &str = "must be runtime/default, unconfined or localhost/NAME";
     let mut containers: Option<Seen<&str>> = None;
     for (key, value) in annotations {
         if key == MIRROR && spec.node_name.is_empty() {
             at.key("", key).invalid("", value, "a mirror pod must have spec.nodeName");
+        } else if key == TOLERATIONS && !value.is_empty() {
+            match json::parse::<PodSpec>(format!(r#"{{"tolerations": {value}}}"#).as_bytes()) {
+                Ok(read) => at.check_each(key, &read.tolerations, super::placement::toleration),
+                Err(_) => at.invalid("", key, "must be a JSON list of tolerations"),
+            }
         } else if key == DELETION_COST {
             let padded = value.starts_with('+') || value.starts_with('0') && value != "0";
             if padded || value.parse::<i32>().is_err() {
@@ -123,9 +130,10 @@ pub fn validate_change(at: At<'_>, annotations: &Map<Str>, old: &Map<Str>) {
     }
 }
 
-pub fn warn(path: &str, annotations: &Map<Str>, warnings: &mut Vec<String>) {
+pub fn warn(path: &str, annotations: &Map<Str>, spec: &PodSpec, warnings: &mut Vec<String>) {
+    let has_field = spec.security_context.as_ref().is_some_and(|context| context.seccomp_profile.is_some());
     for key in annotations.keys() {
-        if is_seccomp(key) {
+        if is_seccomp(key) && !has_field {
             warnings.push(format!("{path}metadata.annotations[{key}]: has no effect; use the seccompProfile field"));
         } else if key.starts_with(APP_ARMOR) {
             warnings.push(format!("{path}metadata.annotations[{key}]: deprecated; use the appArmorProfile field"));

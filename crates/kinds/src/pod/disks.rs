@@ -22,7 +22,8 @@ pub fn nfs(at: At<'_>, source: &NFSVolumeSource) {
 }
 
 pub fn csi_driver(at: At<'_>, name: &str) {
-    at.mandatory("", name, syntax::driver_name);
+    at.present("", name);
+    at.syntax("", name, syntax::driver_name);
     at.max_bytes("", name.len(), 63);
 }
 
@@ -58,7 +59,8 @@ macro_rules! iscsi_target {
 }
 pub(crate) use iscsi_target;
 
-pub fn iscsi(at: At<'_>, target: IscsiTarget<'_>, volume_name: &str) {
+/// `too_long` is the place to blame if the volume's name and the portal together are.
+pub fn iscsi(at: At<'_>, target: IscsiTarget<'_>, volume_name: &str, too_long: At<'_>) {
     at.present("targetPortal", target.portal);
     at.mandatory("iqn", target.iqn, iscsi_name);
     at.within("lun", target.lun, 0..=255);
@@ -67,7 +69,7 @@ pub fn iscsi(at: At<'_>, target: IscsiTarget<'_>, volume_name: &str) {
         at.required("secretRef", "CHAP authentication needs a secret");
     }
     if target.initiator.is_some() && volume_name.len() + 1 + target.portal.len() > 64 {
-        at.invalid("targetPortal", target.portal, "with initiatorName, VOLUME:PORTAL must fit in 64 characters");
+        too_long.invalid("", target.portal, "with initiatorName, VOLUME:PORTAL must fit in 64 characters");
     }
 }
 

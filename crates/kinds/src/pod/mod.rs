@@ -1,6 +1,6 @@
 //! Pods, and the pod spec that every workload's template holds.
 
-mod annotations;
+pub mod annotations;
 mod changes;
 pub mod containers;
 pub mod defaults;
@@ -8,7 +8,7 @@ pub mod disks;
 mod env;
 pub mod gated;
 pub mod placement;
-mod security;
+pub mod security;
 pub mod spec;
 mod status;
 mod summary;

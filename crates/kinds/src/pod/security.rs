@@ -78,7 +78,7 @@ fn pod_context(at: At<'_>, context: &PodSecurityContext, spec: &PodSpec) {
     }
 }
 
-fn sysctl_name(name: &str) -> names::Verdict {
+pub fn sysctl_name(name: &str) -> names::Verdict {
     let is_edge = |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit();
     let is_part = |part: &str| {
         part.starts_with(is_edge)

@@ -35,7 +35,7 @@ pub fn validate(at: At<'_>, Pod { spec, status, .. }: &Pod) {
     at.non_negative("observedGeneration", status.observed_generation);
     at.optional("nominatedNodeName", &status.nominated_node_name, names::dns_subdomain);
     for (at, condition) in at.each("conditions", &status.conditions) {
-        at.syntax("type", &condition.type_, names::qualified_name);
+        at.syntax("Type", &condition.type_, names::qualified_name);
         at.non_negative("observedGeneration", condition.observed_generation);
     }
     addresses(at.field("podIPs"), status.pod_ips.iter().map(|own| &own.ip));

@@ -75,7 +75,9 @@ fn source(at: At<'_>, source: &VolumeSource, name: &str, pod_name: &str) {
             at.check_each("items", &own.items, key_to_path);
         })
         .member("nfs", &source.nfs, disks::nfs)
-        .member("iscsi", &source.iscsi, |at, own| disks::iscsi(at, disks::iscsi_target!(own), name))
+        .member("iscsi", &source.iscsi, |iscsi, own| {
+            disks::iscsi(iscsi, disks::iscsi_target!(own), name, at.field("name"))
+        })
         .member("glusterfs", &source.glusterfs, |at, own| disks::glusterfs(at, &own.endpoints, &own.path))
         .member("flocker", &source.flocker, disks::flocker)
         .member("persistentVolumeClaim", &source.persistent_volume_claim, |at, own| {
@@ -113,7 +115,8 @@ fn source(at: At<'_>, source: &VolumeSource, name: &str, pod_name: &str) {
         .member("csi", &source.csi, |at, own| {
             disks::csi_driver(at.field("driver"), &own.driver);
             if let Some(secret) = &own.node_publish_secret_ref {
-                at.mandatory("nodePublishSecretRef.name", &secret.name, names::dns_subdomain);
+                at.present("nodePublishSecretRef.name", &secret.name);
+                at.optional("name", &secret.name, names::dns_subdomain);
             }
         })
         .member("ephemeral", &source.ephemeral, |at, own| {

@@ -21,7 +21,7 @@ pub fn template(path: &str, template: &PodTemplateSpec, old: Option<&PodTemplate
 }
 
 pub fn pod(path: &str, annotations: &Map<Str>, spec: &PodSpec, warnings: &mut Vec<String>) {
-    annotations::warn(path, annotations, warnings);
+    annotations::warn(path, annotations, spec, warnings);
     let mut warn = |text: std::fmt::Arguments<'_>| warnings.push(format!("{path}spec.{text}"));
     if !spec.resource_claims.is_empty() {
         warn(format_args!(

@@ -87,7 +87,7 @@ fn arbitrary(built_in: &BuiltIn, rng: &mut Rng) -> Box<dyn Object> {
 #[test]
 fn defaults_settle_at_once_and_no_object_causes_a_panic() {
     let mut rng = Rng::with_seed(7);
-    for built_in in BUILT_INS.iter().cycle().take(BUILT_INS.len() * 100) {
+    for built_in in BuiltIn::known().cycle().take(BUILT_INS.len() * 100) {
         let rules = rules_for(&built_in.resource).unwrap();
         let (mut old, mut new) = (arbitrary(built_in, &mut rng), arbitrary(built_in, &mut rng));
         rules.set_defaults(&mut *old);

@@ -82,7 +82,9 @@ impl Documents {
     /// A link carries its document's hash once that is known, so that the index itself makes no document.
     async fn v3_index(&self, pipeline: &Pipeline) -> ApiResult<Response> {
         let (made, mut paths) = (self.0.lock().await, Map::new());
-        for prefix in versions(&pipeline.catalog.endpoints()).map(|version| version[0].resource.path_prefix()) {
+        let (own, remote) = (pipeline.catalog.endpoints(), pipeline.remote_apis());
+        let remote = remote.iter().map(|service| format!("/apis/{}/{}", service.spec.group, service.spec.version));
+        for prefix in versions(&own).map(|version| version[0].resource.path_prefix()).chain(remote) {
             let hash = made.get(&prefix).map(|document| format!("?hash={}", document.hash)).unwrap_or_default();
             paths.insert(prefix[1..].to_owned(), json!({"serverRelativeURL": format!("/openapi/v3{prefix}{hash}")}));
         }

@@ -70,7 +70,8 @@ impl Front {
     }
 
     fn view(&self, call: &Call, head: &Parts, query: &Query<'_>) -> ApiResult<View> {
-        let has_columns = call.new_body().info().name == call.endpoint.facts.info.name;
+        let has_columns =
+            call.new_body().info().name == call.endpoint.facts.info.name && call.endpoint.facts.verbs.contains(&"get");
         let offered: &[Form] = if has_columns { &[Form::Metadata, Form::Table] } else { &[Form::Metadata] };
         let mut media = Media::negotiate(header_text(&head.headers, header::ACCEPT), offered)?;
         media.gzip =

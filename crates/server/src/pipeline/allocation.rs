@@ -77,7 +77,9 @@ impl Chooser<'_> {
     fn address(&self, service: &mut Service) -> ApiResult<()> {
         let (spec, network) = (&mut service.spec, self.pipeline.parts.service_range);
         let range = network.network().to_bits() + 1..=network.broadcast().to_bits() - 1;
-        if spec.cluster_ip.is_empty() && spec.cluster_ips.is_empty() && spec.type_ != "ExternalName" {
+        // Validation refuses one that wants IPv6, and explains more than a clash with its address would.
+        let needs_one = spec.type_ != "ExternalName" && spec.ip_families.first().is_none_or(|family| family != "IPv6");
+        if spec.cluster_ip.is_empty() && spec.cluster_ips.is_empty() && needs_one {
             // The first address is for default/kubernetes, even while that is missing.
             let (range, reserved) =
                 (range.start() + 1..=*range.end(), (network.hostmask().to_bits() / 16).clamp(16, 256));

@@ -1,7 +1,7 @@
 //! The ways to ask for a new state of an object.
 
 use keelson_api::meta::v1::StatusCause;
-use keelson_api::{ApiError, ApiResult, Object, format_str, json};
+use keelson_api::{ApiError, ApiResult, DecodeError, Object, format_str, json};
 use keelson_client::Patch;
 use keelson_merge::{PatchError, Schema};
 use serde_json::Value;
@@ -67,7 +67,11 @@ impl Edit {
             Self::Strategic(patch) => keelson_merge::strategic_patch(schema, document(names_owners(patch))?, patch),
         };
         let mut new = call.new_body();
-        let remarks = json::read_value(&mut *new, &patched.map_err(unpatchable)?).map_err(invalid_patch)?;
+        let remarks = json::read_value(&mut *new, &patched.map_err(unpatchable)?).map_err(|error| {
+            overflow(call, &error)
+                .filter(|_| matches!(self, Self::Strategic(_)))
+                .unwrap_or_else(|| invalid_patch(error))
+        })?;
         call.heed(remarks).map_err(invalid_patch)?;
         if new.type_meta() != call.new_body().type_meta() {
             return Err(invalid_patch("a patch may not change apiVersion or kind"));
@@ -86,6 +90,14 @@ pub(super) fn require_type(configuration: &Value, call: &Call) -> ApiResult<()> 
         return Err(ApiError::bad_request(message));
     }
     Ok(())
+}
+
+/// In a strategic patch or an apply Kubernetes wraps such a number round, and then mostly refuses it as negative.
+pub(super) fn overflow(call: &Call, error: &DecodeError) -> Option<ApiError> {
+    let (field, message) = (error.overflowed_field()?.into(), "Invalid value: must fit in 32 bits".into());
+    let (resource, cause) =
+        (&call.endpoint.resource, StatusCause { reason: "FieldValueInvalid".into(), field, message });
+    Some(ApiError::invalid(&resource.group, &resource.kind, &call.key.name, vec![cause]))
 }
 
 fn unpatchable(error: PatchError) -> ApiError {

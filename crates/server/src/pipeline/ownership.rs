@@ -51,8 +51,10 @@ pub(super) fn apply(
     );
     let applied = applied.map_err(refusal)?;
     let mut new = endpoint.new_object();
-    json::read_value(&mut *new, &applied.object)
-        .map_err(|error| ApiError::new(500, "", format_args!("the configuration cannot be applied: {error}")))?;
+    json::read_value(&mut *new, &applied.object).map_err(|error| {
+        let unreadable = || ApiError::new(500, "", format_args!("the configuration cannot be applied: {error}"));
+        super::edit::overflow(call, &error).unwrap_or_else(unreadable)
+    })?;
     new.meta_mut().managed_fields = write(applied.entries);
     Ok(new)
 }

@@ -53,3 +53,20 @@ fn a_gate_that_is_off_drops_its_fields_unless_they_are_in_use() {
         assert_eq!(patch(&cluster.api, &format!("{SETS}/new/status"), status)["status"]["availableReplicas"], 0);
     });
 }
+
+#[test]
+fn the_gates_are_listed_with_their_states() {
+    let listed = keelson_testbed::run(crate::harness::keelson().arg("features"));
+    let row = |gate: &str| listed.lines().find(|line| line.starts_with(&format!("{gate} "))).unwrap();
+    assert!(row("DryRun").contains("always on") && row("StatefulSetMinReadySeconds").contains("switch"), "{listed}");
+}
+
+#[test]
+fn an_empty_reclaim_policy_is_kept_with_a_warning() {
+    with_api(|api| {
+        let class = json!({"metadata": {"name": "a"}, "provisioner": "a.test/disk", "reclaimPolicy": ""});
+        let response = send(api, "POST", "/apis/storage.k8s.io/v1/storageclasses", JSON, class.to_string());
+        assert!(warnings(&response)[0].contains("Retain"));
+        assert_eq!(body(response)["reclaimPolicy"], "");
+    });
+}

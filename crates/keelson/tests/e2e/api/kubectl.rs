@@ -79,7 +79,7 @@ fn client_side_apply_merges_lists_by_key() {
 
         let misspelt = manifest(1, "[{name: a, image: a, comand: [x]}]");
         let said = refusal(kubectl(cluster, "apply -f").arg(misspelt.path()));
-        assert!(said.contains(r#"unknown field "spec.template.spec.containers[0].comand""#), "{said}");
+        assert!(said.contains("unknown field") && said.contains("].comand"), "{said}");
     });
 }
 

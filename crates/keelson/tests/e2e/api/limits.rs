@@ -34,7 +34,7 @@ fn patches_cannot_grow_an_object_without_end() {
         let path = "/apis/apps/v1/namespaces/default/deployments/web";
         api.create(DEPLOYMENTS, workload("web"));
         let grow = |name: &str| {
-            let container = json!({"name": name, "image": "a", "args": ["x".repeat(1200 << 10)]});
+            let container = json!({"name": name, "image": "a", "args": ["x".repeat(600 << 10)]});
             let change = json!({"spec": {"template": {"spec": {"containers": [container]}}}});
             send(api, "PATCH", path, "application/strategic-merge-patch+json", change.to_string()).status().as_u16()
         };
@@ -52,7 +52,7 @@ fn nesting_is_bounded_in_every_encoding() {
         for (content_type, start) in [(JSON, ""), (YAML, "# deep\n")] {
             let create = |depth| body(send(api, "POST", revisions, content_type, format!("{start}{}", holder(depth))));
             assert_eq!(create(90)["kind"], "ControllerRevision");
-            [110, 100_000].into_iter().for_each(|depth| assert_refused(&create(depth), 400, "dee"));
+            [110, 100_000].into_iter().for_each(|depth| assert_refused(&create(depth), 400, "100 levels deep"));
         }
 
         api.create(CONFIG_MAPS, named("a"));

@@ -9,6 +9,8 @@ mod kubectl;
 mod limits;
 mod lists;
 mod namespaces;
+mod policies;
+mod quotas;
 mod services;
 mod watches;
 mod writes;
@@ -43,6 +45,12 @@ fn workload(name: &str) -> Value {
     let template =
         json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
     json!({"metadata": {"name": name}, "spec": {"selector": {"matchLabels": {"app": name}}, "template": template}})
+}
+
+/// With one container, which has these fields too.
+fn pod(name: &str, mut container: Value) -> Value {
+    (container["name"], container["image"]) = (json!("a"), json!("a:1"));
+    json!({"metadata": {"name": name}, "spec": {"containers": [container]}})
 }
 
 fn patch(api: &Api, path: &str, change: Value) -> Value {

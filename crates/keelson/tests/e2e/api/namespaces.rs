@@ -41,14 +41,15 @@ fn deleting_a_namespace_removes_what_it_holds() {
         let (api, within) = (&cluster.api, |rest| format!("{SHOP}/{rest}"));
         api.create(NAMESPACES, named("shop"));
         wait_until("the service account", || api.call("GET", &within("serviceaccounts/default"), None).0 == 200);
-        api.create(
-            &within("pods"),
-            json!({"metadata": {"name": "a"}, "spec": workload("a")["spec"]["template"]["spec"]}),
-        );
+        api.create(&within("pods"), pod("a", json!({})));
+        patch(api, &within("pods/a"), json!({"metadata": {"finalizers": ["example.com/hold"]}}));
         api.create(&within("services"), json!({"metadata": {"name": "a"}, "spec": {"ports": [{"port": 80}]}}));
         api.create(&within("secrets"), json!({"metadata": {"name": "held", "finalizers": ["example.com/hold"]}}));
 
         assert_eq!(api.must("DELETE", SHOP, None)["status"]["phase"], "Terminating");
+        wait_until("the namespace to wait for its pod", || api.get(SHOP)["status"]["conditions"].is_array());
+        assert_eq!(names(&api.get(&within("services"))), ["a"], "pods go before all else");
+        patch(api, &within("pods/a"), json!({"metadata": {"finalizers": null}}));
         wait_until("the pod and the Service to go", || {
             ["pods", "services"].iter().all(|plural| names(&api.get(&within(plural))).is_empty())
         });

@@ -69,7 +69,7 @@ fn sigkill_during_allocation_neither_leaks_nor_doubles() {
         }
 
         let answers = std::iter::repeat_with(|| cluster.api.call("POST", SERVICES, Some(service("", 0))));
-        assert_refused(&answers.take(64).find(|answer| answer.0 != 201).unwrap().1, 500, "full");
+        assert_refused(&answers.take(64).find(|answer| answer.0 != 201).unwrap().1, 500, "is in use");
         let list = cluster.api.get(SERVICES);
         let services = items(&list["items"]);
         assert_eq!((services.len(), BTreeSet::from_iter(services.iter().map(address)).len()), (62, 62));

@@ -10,8 +10,7 @@ const A: &str = "/api/v1/namespaces/default/configmaps/a";
 #[test]
 fn field_validation_refuses_warns_or_ignores() {
     with_api(|api| {
-        let sloppy =
-            r#"{"metadata": {"generateName": "a", "lables": {}}, "dta": 1, "data": {"k": "1"}, "data": {"k": "2"}}"#;
+        let sloppy = r#"{"metadata": {"generateName": "a", "lables": {}}, "dta": 1, "data": {}, "data": {"k": "2"}}"#;
         let faults = [r#"unknown field "metadata.lables""#, r#"unknown field "dta""#, r#"duplicate field "data""#];
         let create = |mode| send(api, "POST", &format!("{CONFIG_MAPS}?fieldValidation={mode}"), JSON, sloppy);
 
@@ -166,5 +165,21 @@ fn spec_and_status_are_written_apart() {
         assert_eq!(write("/status", both(6)), [Some(2), Some(5), Some(6)]);
         assert_eq!(write("/scale", both(7)), [Some(3), Some(7), Some(6)]);
         assert_eq!(write("", labelled("web", "red")), [Some(3), Some(7), Some(6)]);
+    });
+}
+
+#[test]
+fn a_number_that_is_too_large_is_refused_and_never_wrapped() {
+    with_api(|api| {
+        api.create(DEPLOYMENTS, workload("web"));
+        let change = json!({"apiVersion": "apps/v1", "kind": "Deployment", "spec": {"replicas": (1_u64 << 32) + 2}});
+        for content_type in ["application/strategic-merge-patch+json", "application/apply-patch+yaml"] {
+            let path = format!(
+                "{DEPLOYMENTS}/web?fieldManager=m{}",
+                if content_type.ends_with("yaml") { "&force=true" } else { "" }
+            );
+            let status = body(send(api, "PATCH", &path, content_type, change.to_string()));
+            assert_refused(&status, 422, "spec.replicas: Invalid value: must fit in 32 bits");
+        }
     });
 }
