@@ -47,7 +47,19 @@ pub async fn start(
     let store = Store::open_sqlite(folder, Arc::new(credentials::codec(folder.path())?))?;
     tasks.spawn("history compaction", store.clone().compact_every(settings.etcd_compaction_interval));
 
-    let server = Server::new(Parts { store, admission, gates, tokens, identity_provider, auditor, seats: access.seats(), front_proxy: credentials::front_proxy_authority(folder.path())?, certificate_seconds, service_range: settings.service_cluster_ip_range, extra_resources: &[] });
+    let server = Server::new(Parts {
+        store,
+        admission,
+        gates,
+        tokens,
+        identity_provider,
+        auditor,
+        seats: access.seats(),
+        front_proxy: credentials::front_proxy_authority(folder.path())?,
+        certificate_seconds,
+        service_range: settings.service_cluster_ip_range,
+        extra_resources: &[],
+    });
     let components = [(Role::Api, "store"), (Role::Controllers, "controller-manager"), (Role::Scheduler, "scheduler")];
     let components = components.into_iter().filter(|&(role, _)| settings.has(role)).map(|(_, name)| name).collect();
     let client_authority = authority.certificate_pem().into();

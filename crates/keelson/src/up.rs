@@ -75,7 +75,10 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
         let config = keelson_controllers::Config {
             cluster_cidr: settings.cluster_cidr.into(),
             root_ca_pem: connection.root_ca_pem().into(),
-            signer: connection.authority().map(|authority| keelson_controllers::Signer { authority, longest_seconds: settings.access.cluster_signing_duration }),
+            signer: connection.authority().map(|authority| keelson_controllers::Signer {
+                authority,
+                longest_seconds: settings.access.cluster_signing_duration,
+            }),
             sign_token: connection.token_signer(),
             node_monitor_grace_period: settings.node_monitor_grace_period,
         };

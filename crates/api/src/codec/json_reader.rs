@@ -8,8 +8,8 @@ use serde::de::{
 };
 use serde_json::{Value, value::RawValue};
 
-use crate::reflect::{List, Mapping, Reflect, Shape, Slot, Struct, StructInfo};
 use super::{MAX_DEPTH, OUT_OF_RANGE, Room};
+use crate::reflect::{List, Mapping, Reflect, Shape, Slot, Struct, StructInfo};
 use crate::{DecodeError, IntOrString, RawJson, Str};
 
 /// What strict field validation objects to, such as `unknown field "spec.replica"`.
