@@ -38,7 +38,12 @@ pub async fn run(executor: Executor, grace: Duration) {
 
     let monitor = this.clone();
     this.nodes.on_change(move |old, new| {
-        let Some(new) = new else { return drop(old.map(|old| monitor.last_heard.lock().remove(&old.metadata.name))) };
+        let Some(new) = new else {
+            if let Some(old) = old {
+                monitor.last_heard.lock().remove(&old.metadata.name);
+            }
+            return;
+        };
         if old.is_none_or(|old| heartbeat(old) != heartbeat(new) || readiness(old) != readiness(new)) {
             monitor.last_heard.lock().insert(new.metadata.name.clone(), Instant::now());
             monitor.queue.add(new.metadata.name.clone());

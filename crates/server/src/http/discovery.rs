@@ -25,7 +25,7 @@ pub(super) fn respond(pipeline: &Pipeline, head: &Parts, segments: &[&str]) -> A
     let media = Media::negotiate(header_text(&head.headers, header::ACCEPT), offered)?;
     let is_core = segments[0] == "api";
     let endpoints = pipeline.catalog.endpoints();
-    let mut groups = groups(&endpoints).filter(|group| group[0].resource.group.is_empty() == is_core);
+    let groups = groups(&endpoints).filter(|group| group[0].resource.group.is_empty() == is_core);
     if media.form == Form::AggregatedDiscovery {
         let own = groups.map(aggregated_group).collect();
         return aggregated(media, if is_core { own } else { pipeline.with_remote_resources(own) });
