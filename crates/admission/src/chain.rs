@@ -32,6 +32,8 @@ pub struct Chain {
 }
 
 impl Chain {
+    pub const EMPTY: Self = Self { plugins: Vec::new(), calls_mutating_webhooks: false };
+
     pub fn new(enabled: &[String], disabled: &[String]) -> Result<Self, PluginError> {
         for name in enabled.iter().chain(disabled) {
             let (built, known) = (built().any(|built| built == name), NOT_BUILT.contains(&name.as_str()));

@@ -47,6 +47,7 @@ pub async fn start(
     let store = Store::open_sqlite(folder, Arc::new(credentials::codec(folder.path())?))?;
     tasks.spawn("history compaction", store.clone().compact_every(settings.etcd_compaction_interval));
 
+    let enforces_security_policies = settings.enable_admission_plugins.iter().any(|name| name == "PodSecurityPolicy");
     let server = Server::new(Parts {
         store,
         admission,
@@ -58,7 +59,7 @@ pub async fn start(
         front_proxy: credentials::front_proxy_authority(folder.path())?,
         certificate_seconds,
         service_range: settings.service_cluster_ip_range,
-        extra_resources: &[],
+        extra_resources: if enforces_security_policies { &keelson_api::RETIRED } else { &[] },
     });
     let components = [(Role::Api, "store"), (Role::Controllers, "controller-manager"), (Role::Scheduler, "scheduler")];
     let components = components.into_iter().filter(|&(role, _)| settings.has(role)).map(|(_, name)| name).collect();

@@ -19,6 +19,9 @@ use crate::manifests;
 use crate::node_role::{self, Machine};
 use crate::settings::{Role, Settings};
 
+/// Room for the deepest input that is allowed, also in a debug build. Only the pages that are touched take memory.
+const STACK_BYTES: usize = 16 << 20;
+
 /// Work that should never end. If any does, so does the process, so that a service manager starts it afresh.
 #[derive(Default)]
 pub struct Tasks(JoinSet<anyhow::Error>);
@@ -42,7 +45,7 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
     let format = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     tracing_subscriber::registry().with(format).with(levels).init();
 
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
     let outcome = runtime.block_on(serve(settings));
     // Every acknowledged write is on disk, and containers are meant to stay: there is nothing to wait for.
     runtime.shutdown_background();

@@ -79,6 +79,7 @@ impl Server {
         };
         try_join3(policy, perform(Chore::Fairness), perform(Chore::Registration)).await?;
         mark_range_ready(&client).await?;
+        self.pipeline.begin_admission();
 
         let (queue, caches) = (WorkQueue::default(), Caches::new(client.clone()));
         let named = |name: &str| Selection { fields: format!("metadata.name={name}"), ..Selection::default() };

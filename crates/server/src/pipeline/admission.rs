@@ -1,9 +1,9 @@
 //! What the pipeline tells admission, and does for it.
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering, time::Duration};
 
 use async_trait::async_trait;
-use keelson_admission::{Host, Operation, Request};
+use keelson_admission::{Chain, Host, Operation, Request};
 use keelson_api::admissionregistration::v1::WebhookClientConfig;
 use keelson_api::user::User;
 use keelson_api::{ApiError, ApiResult, Object, ObjectKey, Resource, json};
@@ -16,6 +16,16 @@ use super::{Call, Pipeline};
 use crate::local::Local;
 
 impl Pipeline {
+    /// Until this is called nothing is refused, so that a webhook or a policy cannot keep the server from starting.
+    pub(crate) fn begin_admission(&self) {
+        self.admits.store(true, Ordering::Release);
+    }
+
+    pub(super) fn admission(&self) -> &Chain {
+        static NONE: Chain = Chain::EMPTY;
+        if self.admits.load(Ordering::Acquire) { &self.parts.admission } else { &NONE }
+    }
+
     pub(crate) fn admission_request<'a>(
         &'a self,
         call: &'a Call,
@@ -47,9 +57,9 @@ impl Pipeline {
         let request = self.admission_request(call, Operation::Create, &call.key.name, None);
         *body.type_meta_mut() = type_meta;
         rules.set_defaults(&mut **body);
-        self.parts.admission.mutate(&request, body).await?;
+        self.admission().mutate(&request, body).await?;
         validate(call, rules, &**body, None, &Context { subresource: "", ..self.context(call) })?;
-        self.parts.admission.validate(&request, &**body).await
+        self.admission().validate(&request, &**body).await
     }
 }
 

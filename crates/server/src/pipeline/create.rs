@@ -42,7 +42,7 @@ impl Pipeline {
         (meta.deletion_timestamp, meta.deletion_grace_period_seconds) = (None, None);
         let known_as = if meta.name.is_empty() { meta.generate_name.clone() } else { meta.name.clone() };
         let request = self.admission_request(call, Operation::Create, &known_as, None);
-        self.parts.admission.mutate(&request, &mut object).await?;
+        self.admission().mutate(&request, &mut object).await?;
         self.check_grant(call, &*object, None)?;
 
         // A webhook may have named it.
@@ -60,7 +60,7 @@ impl Pipeline {
             endpoint.rules.prepare(&mut *attempt, None, &context);
             let allocation = self.allocate(call, &mut *attempt, None)?;
             validate(call, &*endpoint.rules, &*attempt, None, &context)?;
-            self.parts.admission.validate(&request, &*attempt).await?;
+            self.admission().validate(&request, &*attempt).await?;
             if attempt.meta().revision() != 0 {
                 return Err(ApiError::new(500, "", "resourceVersion should not be set on objects to be created"));
             }

@@ -30,7 +30,7 @@ impl Pipeline {
                 call.require(&*old, wanted.uid.as_ref(), wanted.resource_version.as_ref())?;
             }
             let request = self.admission_request(call, Operation::Delete, &call.key.name, Some(&*old));
-            self.parts.admission.validate(&Request { options: Some(options), ..request }, &*old).await?;
+            self.admission().validate(&Request { options: Some(options), ..request }, &*old).await?;
 
             let mut marked = mark(&*call.endpoint.rules, &*old, options, Time::now());
             let deletion = if is_free_to_go(&*marked) {

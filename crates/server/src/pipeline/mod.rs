@@ -17,7 +17,7 @@ mod tokens;
 mod update;
 mod watch;
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Weak, atomic::AtomicBool};
 
 use ipnet::Ipv4Net;
 use keelson_admission::Chain;
@@ -62,6 +62,7 @@ pub(crate) struct Pipeline {
     pub outbound: Outbound,
     pub aggregator: Aggregator,
     pub seating: Option<Seating>,
+    admits: AtomicBool,
     this: Weak<Self>,
 }
 
@@ -76,6 +77,7 @@ impl Pipeline {
             aggregator,
             seating,
             outbound: Outbound::default(),
+            admits: AtomicBool::new(false),
             this: this.clone(),
         })
     }

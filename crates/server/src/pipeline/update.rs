@@ -68,13 +68,13 @@ impl Pipeline {
         let request = self.admission_request(call, Operation::Update, &call.key.name, Some(&**old));
         check_version(call, &**old, new.meta())?;
         *new.type_meta_mut() = endpoint.type_meta.clone();
-        self.parts.admission.mutate(&request, &mut new).await?;
+        self.admission().mutate(&request, &mut new).await?;
         keep_system_metadata(old.meta(), new.meta_mut());
         self.check_grant(call, &*new, Some(&**old))?;
         endpoint.rules.prepare(&mut *new, Some(&**old), &context);
         let allocation = self.allocate(call, &mut *new, Some(&**old))?;
         validate(call, &*endpoint.rules, &*new, Some(&**old), &context)?;
-        self.parts.admission.validate(&request, &*new).await?;
+        self.admission().validate(&request, &*new).await?;
 
         if ownership::changes_nothing(&**old, &mut *new) {
             return Ok(Some(old.clone()));
