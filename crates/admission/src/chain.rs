@@ -9,8 +9,7 @@ use crate::{Operation, Request, webhooks};
 const MUTATING_WEBHOOKS: &str = "MutatingAdmissionWebhook";
 
 /// Plugins of Kubernetes that are not built here. Turning one off is true already; turning it on is refused.
-const NOT_BUILT: &[&str] =
-    &["ClusterTrustBundleAttest", "EventRateLimit", "ImagePolicyWebhook", "ValidatingAdmissionPolicy"];
+const NOT_BUILT: &[&str] = &["ClusterTrustBundleAttest", "EventRateLimit", "ImagePolicyWebhook"];
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum PluginError {

@@ -5,8 +5,6 @@ use keelson_api::Resource;
 const INERT: &[(&str, &[&str])] = &[
     ("scale by it", &["HorizontalPodAutoscaler"]),
     ("enforce it", &["NetworkPolicy"]),
-    ("enforce it", &["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"]),
-    ("serve the API that it describes", &["CustomResourceDefinition"]),
     ("provision, bind or mount volumes", &["PersistentVolume", "PersistentVolumeClaim", "VolumeAttachment"]),
     ("allocate devices", &["ResourceClaim", "ResourceClaimTemplate"]),
     ("take Service addresses from it", &["ServiceCIDR"]),

@@ -6,6 +6,7 @@ mod inert;
 mod matching;
 mod notes;
 mod plugins;
+mod policies;
 mod request;
 mod review;
 #[cfg(test)]
@@ -17,4 +18,5 @@ mod webhooks;
 pub use chain::{Chain, PluginError};
 pub use inert::inert_warning;
 pub use notes::Notes;
+pub use policies::type_warnings;
 pub use request::{Host, Operation, Request};

@@ -42,7 +42,9 @@ impl Request<'_> {
 
     /// A Namespace counts as being in itself, and any other object outside of namespaces always matches.
     pub(crate) fn namespace_matches(&self, selector: Option<&LabelSelector>, object: &dyn Object) -> bool {
-        if let Some(namespace) = object.downcast_ref::<Namespace>() {
+        // A write to a subresource cannot change the labels, whatever its body says.
+        let judged = self.old.filter(|_| !self.subresource.is_empty()).unwrap_or(object);
+        if let Some(namespace) = judged.downcast_ref::<Namespace>() {
             return selects(selector, &namespace.metadata.labels);
         }
         let labels_match = |namespace: &Namespace| selects(selector, &namespace.metadata.labels);

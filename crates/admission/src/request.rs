@@ -41,6 +41,8 @@ pub trait Host: Sync {
     /// The other names and versions under which the same objects are served.
     fn equivalents(&self, resource: &Resource) -> Vec<Resource>;
 
+    fn resource_of(&self, api_version: &str, kind: &str) -> Option<Resource>;
+
     /// `from` and `to` are equivalent.
     async fn convert(&self, object: &dyn Object, from: &Resource, to: &Resource) -> ApiResult<Box<dyn Object>>;
 
@@ -74,6 +76,11 @@ impl Request<'_> {
     /// Whether the request makes a new object, rather than posting to a subresource.
     pub(crate) fn creates(&self) -> bool {
         self.operation == Operation::Create && self.subresource.is_empty()
+    }
+
+    /// A new object's name may have been generated, or set by a webhook, since the request began.
+    pub(crate) fn name_of<'o>(&'o self, object: &'o dyn Object) -> &'o str {
+        if self.creates() { &object.meta().name } else { self.name }
     }
 
     pub(crate) fn created<'o, T: Object>(&self, object: &'o dyn Object) -> Option<&'o T> {

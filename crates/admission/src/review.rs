@@ -50,7 +50,7 @@ impl Request<'_> {
             "dryRun": self.dry_run,
             "options": options,
         });
-        let name = if self.creates() { &object.meta().name } else { self.name };
+        let name = self.name_of(object);
         // As in Kubernetes, a request that names a Namespace is in it.
         let is_namespace = self.resource.group.is_empty() && self.resource.plural == "namespaces";
         let namespace = if is_namespace { name } else { self.namespace };
@@ -78,7 +78,7 @@ impl Request<'_> {
         if self.dry_run {
             options["dryRun"] = json!(["All"]);
         }
-        if self.options.is_none() {
+        if self.options.is_none() && !self.field_manager.is_empty() {
             options["fieldManager"] = self.field_manager.into();
         }
         options

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use futures_util::FutureExt;
 use keelson_api::admissionregistration::v1::WebhookClientConfig;
 use keelson_api::user::User;
-use keelson_api::{ApiResult, Object, Resource, Snapshot};
+use keelson_api::{ApiResult, BuiltIn, Object, Resource, Snapshot};
 use keelson_client::Client;
 use serde_json::Value;
 
@@ -71,6 +71,10 @@ impl Host for Bench {
 
     fn equivalents(&self, _: &Resource) -> Vec<Resource> {
         Vec::new()
+    }
+
+    fn resource_of(&self, api_version: &str, kind: &str) -> Option<Resource> {
+        BuiltIn::of_kind(api_version, kind).map(|row| row.resource.clone())
     }
 
     async fn convert(&self, object: &dyn Object, _: &Resource, _: &Resource) -> ApiResult<Box<dyn Object>> {

@@ -46,7 +46,7 @@ pub fn typed<T: Object>(object: &dyn Object) -> &T {
     object.downcast_ref().expect(OWN_TYPE)
 }
 
-fn typed_mut<T: Object>(object: &mut dyn Object) -> &mut T {
+pub fn typed_mut<T: Object>(object: &mut dyn Object) -> &mut T {
     object.downcast_mut().expect(OWN_TYPE)
 }
 

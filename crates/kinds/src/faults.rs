@@ -37,6 +37,10 @@ impl Faults {
         self.0.borrow().is_empty()
     }
 
+    pub fn has_any(&self, reasons: &[&str]) -> bool {
+        self.0.borrow().iter().any(|fault| reasons.contains(&fault.reason.as_str()))
+    }
+
     /// Drops each fault that `stored` has too. One that quotes its value may have moved within a list.
     pub fn forgive(&mut self, stored: Self) {
         let faults = self.0.get_mut();
@@ -173,6 +177,26 @@ impl At<'_> {
         }
     }
 
+    pub fn top(&self) -> At<'_> {
+        self.faults.root()
+    }
+
+    pub fn path(&self) -> String {
+        let path = self.to_string();
+        path.strip_prefix('.').unwrap_or(&path).into()
+    }
+
+    /// The same place, for faults that may or may not count. [`At::adopt`] makes them count.
+    pub fn apart<'b>(&'b self, faults: &'b Faults) -> At<'b> {
+        At { faults, ..*self }
+    }
+
+    pub fn adopt(&self, more: Faults) {
+        let mut faults = self.faults.0.borrow_mut();
+        faults.extend(more.0.into_inner());
+        faults.truncate(MOST_FAULTS);
+    }
+
     /// Runs `check` and says whether it found nothing.
     pub fn passes(&self, check: impl FnOnce()) -> bool {
         let before = self.faults.0.borrow().len();
@@ -192,8 +216,7 @@ impl At<'_> {
     fn report(&self, name: &str, reason: &'static str, message: fmt::Arguments<'_>) {
         let mut faults = self.faults.0.borrow_mut();
         if faults.len() < MOST_FAULTS {
-            let path = self.field(name).to_string();
-            let field = path.strip_prefix('.').unwrap_or(&path).into();
+            let field = self.field(name).path().into();
             faults.push(StatusCause { reason: Str::const_new(reason), field, message: format_str!("{message}") });
         }
     }
@@ -213,6 +236,10 @@ impl At<'_> {
     /// An invalid value that is too large, or too secret, to quote.
     pub fn wrong(&self, name: &str, why: impl Display) {
         self.report(name, "FieldValueInvalid", format_args!("Invalid value: {why}"));
+    }
+
+    pub fn mistyped(&self, name: &str, value: impl Debug, why: impl Display) {
+        self.report(name, "FieldValueTypeInvalid", format_args!("Invalid value: {value:?}: {why}"));
     }
 
     pub fn forbidden(&self, name: &str, why: impl Display) {

@@ -19,6 +19,7 @@ mod batch;
 mod certificates;
 mod coordination;
 mod core;
+pub mod custom;
 mod devices;
 mod extensions;
 mod flow_control;

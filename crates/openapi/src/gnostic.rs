@@ -68,8 +68,23 @@ fn parameters(out: &mut Out, number: u8, owner: &Value) {
 }
 
 fn schema(out: &mut Out, value: &Value) {
-    scalars(out, value, &[("$ref", 1), ("format", 2), ("description", 4), ("required", 19)]);
-    nested_schema(out, &[21, 1], value.get("additionalProperties"));
+    scalars(out, value, &[("$ref", 1), ("format", 2), ("title", 3), ("description", 4), ("pattern", 13)]);
+    scalars(out, value, &[("exclusiveMaximum", 8), ("exclusiveMinimum", 10), ("required", 19)]);
+    for (name, number) in [("multipleOf", 6), ("maximum", 7), ("minimum", 9)] {
+        put(out, number, value[name].as_f64().map_or(View::Absent, View::Float));
+    }
+    for (counted, number) in [("Length", 11), ("Items", 14), ("Properties", 17)] {
+        for (side, number) in [("max", number), ("min", number + 1)] {
+            put(out, number, value[format!("{side}{counted}")].as_i64().map_or(View::Absent, View::Int));
+        }
+    }
+    for choice in value["enum"].as_array().into_iter().flatten() {
+        put_message(out, 20, |out| put(out, 2, View::Str(&choice.to_string())));
+    }
+    match value.get("additionalProperties") {
+        Some(&Value::Bool(allows)) => put_message(out, 21, |out| put(out, 2, View::Bool(allows))),
+        entries => nested_schema(out, &[21, 1], entries),
+    }
     if value.get("type").is_some() {
         put_message(out, 22, |out| scalars(out, value, &[("type", 1)]));
     }

@@ -1,8 +1,9 @@
-//! OpenAPI documents for the built-in resources, made from the type descriptors on each call.
+//! OpenAPI documents made on each call, from the descriptors of built-in types and the schemas of custom ones.
 //!
 //! A document runs to megabytes, so it is never held as a tree: each path and each definition is built as a small JSON
 //! value, encoded and dropped.
 
+mod custom;
 mod descriptions;
 mod gnostic;
 mod operations;
@@ -12,12 +13,22 @@ mod schemas;
 #[cfg(test)]
 mod tests;
 
-use keelson_api::{BuiltIn, KUBERNETES_VERSION};
+use keelson_api::{KUBERNETES_VERSION, Resource, Subresource};
 use serde_json::{Value, json};
 
+pub use crate::custom::CustomKind;
 use crate::descriptions::Descriptions;
 use crate::routes::Route;
 use crate::schemas::Definitions;
+
+/// A resource to describe.
+#[derive(Clone, Copy)]
+pub struct Api<'a> {
+    pub resource: &'a Resource,
+    pub verbs: &'static [&'static str],
+    pub subresources: &'static [Subresource],
+    pub custom: Option<CustomKind<'a>>,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Dialect {
@@ -26,7 +37,7 @@ enum Dialect {
 }
 
 /// The OpenAPI 3 document, as JSON, for the resources of one group version.
-pub fn v3_document(resources: &[&'static BuiltIn]) -> Vec<u8> {
+pub fn v3_document(resources: &[Api<'_>]) -> Vec<u8> {
     let contents = Contents::new(resources, Dialect::V3);
     let mut out = format!(r#"{{"openapi":"3.0.0","info":{},"paths":"#, info()).into_bytes();
     write_object(&mut out, contents.paths());
@@ -37,7 +48,7 @@ pub fn v3_document(resources: &[&'static BuiltIn]) -> Vec<u8> {
 }
 
 /// The OpenAPI 2 document, as JSON.
-pub fn v2_json(resources: &[&'static BuiltIn]) -> Vec<u8> {
+pub fn v2_json(resources: &[Api<'_>]) -> Vec<u8> {
     let contents = Contents::new(resources, Dialect::V2);
     let mut out = format!(r#"{{"swagger":"2.0","info":{},"paths":"#, info()).into_bytes();
     write_object(&mut out, contents.paths());
@@ -49,19 +60,19 @@ pub fn v2_json(resources: &[&'static BuiltIn]) -> Vec<u8> {
 }
 
 /// The OpenAPI 2 document, as gnostic's `openapi.v2.Document` message.
-pub fn v2_protobuf(resources: &[&'static BuiltIn]) -> Vec<u8> {
+pub fn v2_protobuf(resources: &[Api<'_>]) -> Vec<u8> {
     let contents = Contents::new(resources, Dialect::V2);
     gnostic::document(&info(), contents.paths(), contents.definitions())
 }
 
-struct Contents {
+struct Contents<'a> {
     dialect: Dialect,
-    routes: Vec<Route>,
-    definitions: Definitions,
+    routes: Vec<Route<'a>>,
+    definitions: Definitions<'a>,
 }
 
-impl Contents {
-    fn new(resources: &[&'static BuiltIn], dialect: Dialect) -> Self {
+impl<'a> Contents<'a> {
+    fn new(resources: &[Api<'a>], dialect: Dialect) -> Self {
         let routes: Vec<Route> = resources.iter().copied().flat_map(routes::of).collect();
         let mut definitions = Definitions::default();
         for operation in routes.iter().flat_map(|route| &route.operations) {

@@ -35,13 +35,13 @@ fn describe(route: &Route, operation: &Operation, dialect: Dialect) -> Value {
         "tags": [route.tag],
         "description": operation.description,
         "operationId": operation.id,
-        "responses": responses(operation, dialect),
+        "responses": responses(route, operation, dialect),
         "x-kubernetes-action": operation.action,
         "x-kubernetes-group-version-kind": group_version_kind(route.subject),
     });
     let query = operation.query.iter().copied().flatten();
     let mut parameters: Vec<Value> = query.map(|found| parameter(found, "query", dialect)).collect();
-    let consumed = if operation.action == "patch" { PATCH_TYPES } else { &["*/*"] };
+    let consumed = &taken(route, if operation.action == "patch" { PATCH_TYPES } else { &["*/*"] });
     if let Some(schema) = body_schema(operation.request, dialect) {
         let required = operation.method != "delete";
         match dialect {
@@ -57,8 +57,8 @@ fn describe(route: &Route, operation: &Operation, dialect: Dialect) -> Value {
         described["parameters"] = parameters.into();
     }
     if dialect == Dialect::V2 {
-        described["consumes"] = consumed.into();
-        described["produces"] = produced(operation).into();
+        described["consumes"] = json!(consumed);
+        described["produces"] = produced(route, operation).into();
     }
     described
 }
@@ -75,7 +75,7 @@ fn parameter(parameter: &Parameter, place: &str, dialect: Dialect) -> Value {
     described
 }
 
-fn responses(operation: &Operation, dialect: Dialect) -> Value {
+fn responses(route: &Route, operation: &Operation, dialect: Dialect) -> Value {
     let successes: &[_] = match operation.action {
         "post" | "put" | "patch" => &[("200", "OK"), ("201", "Created")],
         "delete" => &[("200", "OK"), ("202", "Accepted")],
@@ -86,18 +86,26 @@ fn responses(operation: &Operation, dialect: Dialect) -> Value {
     for (code, description) in successes {
         responses[*code] = match dialect {
             Dialect::V2 => json!({"description": description, "schema": schema}),
-            Dialect::V3 => json!({"description": description, "content": content(&produced(operation), &schema)}),
+            Dialect::V3 => {
+                json!({"description": description, "content": content(&produced(route, operation), &schema)})
+            }
         };
     }
     responses
 }
 
-fn produced(operation: &Operation) -> Vec<&'static str> {
+/// A custom kind has neither protobuf nor strategic patches.
+fn taken(route: &Route, media_types: &[&'static str]) -> Vec<&'static str> {
+    let is_for_built_ins = |media_type: &str| media_type.contains("protobuf") || media_type.contains("strategic");
+    media_types.iter().copied().filter(|own| route.subject.custom.is_none() || !is_for_built_ins(own)).collect()
+}
+
+fn produced(route: &Route, operation: &Operation) -> Vec<&'static str> {
     match (operation.action, operation.response) {
         ("connect", _) => vec!["*/*"],
         (_, Body::Text) => vec!["text/plain"],
-        ("list", _) => [ENCODINGS, WATCH_ENCODINGS].concat(),
-        _ => ENCODINGS.to_vec(),
+        ("list", _) => taken(route, &[ENCODINGS, WATCH_ENCODINGS].concat()),
+        _ => taken(route, ENCODINGS),
     }
 }
 

@@ -1,27 +1,29 @@
 //! The paths of a resource and the operations on each, apart from how a dialect writes them.
 
 use keelson_api::reflect::StructInfo;
-use keelson_api::{BuiltIn, Resource, Subresource};
+use keelson_api::{Resource, Subresource};
 
 use crate::parameters::{self, DELETE, DRY_RUN, FORCE, Parameters, SELECT, WATCH, WRITE};
+use crate::{Api, CustomKind};
 
-pub struct Route {
+pub struct Route<'a> {
     pub path: String,
     /// The group version that serves the path, in the style of `rbacAuthorization_v1`.
     pub tag: String,
-    pub subject: Subject,
-    pub operations: Vec<Operation>,
+    pub subject: Subject<'a>,
+    pub operations: Vec<Operation<'a>>,
 }
 
 /// The kind that a path reads and writes.
 #[derive(Clone, Copy)]
-pub struct Subject {
-    pub group: &'static str,
-    pub version: &'static str,
-    pub kind: &'static str,
+pub struct Subject<'a> {
+    pub group: &'a str,
+    pub version: &'a str,
+    pub kind: &'a str,
+    pub custom: Option<CustomKind<'a>>,
 }
 
-pub struct Operation {
+pub struct Operation<'a> {
     pub method: &'static str,
     /// The value of `x-kubernetes-action`.
     pub action: &'static str,
@@ -29,16 +31,18 @@ pub struct Operation {
     pub id: String,
     pub description: String,
     pub query: &'static [Parameters],
-    pub request: Body,
-    pub response: Body,
+    pub request: Body<'a>,
+    pub response: Body<'a>,
 }
 
 #[derive(Clone, Copy)]
-pub enum Body {
+pub enum Body<'a> {
     None,
     Text,
     Patch,
     Object(&'static StructInfo),
+    Custom(Subject<'a>, CustomKind<'a>),
+    CustomList(Subject<'a>, CustomKind<'a>),
 }
 
 /// Deleting one of these answers with the object; any other kind answers with a Status.
@@ -61,16 +65,16 @@ const RETURNED_BY_DELETE: &[&str] = &[
     "VolumeAttributesClass",
 ];
 
-pub fn of(built_in: &'static BuiltIn) -> Vec<Route> {
-    let resource = &built_in.resource;
-    let subject = Subject { group: &resource.group, version: &resource.version, kind: &resource.kind };
+pub fn of(api: Api<'_>) -> Vec<Route<'_>> {
+    let Api { resource, custom, .. } = api;
+    let subject = Subject { group: &resource.group, version: &resource.version, kind: &resource.kind, custom };
     let (prefix, plural) = (resource.path_prefix(), &resource.plural);
     let (scope, namespaced) = if resource.namespaced { ("/namespaces/{namespace}", "Namespaced") } else { ("", "") };
     let collection = format!("{prefix}{scope}/{plural}");
     let item = format!("{collection}/{{name}}");
     let target = Target { resource, subject, name: format!("{namespaced}{}", resource.kind) };
 
-    let served = |verbs: &[&'static str]| verbs.iter().copied().filter(|verb| built_in.verbs.contains(verb)).collect();
+    let served = |verbs: &[&'static str]| verbs.iter().copied().filter(|verb| api.verbs.contains(verb)).collect();
     let mut routes = vec![
         target.rest(collection, served(&["list", "create", "deletecollection"])),
         target.rest(item.clone(), served(&["get", "update", "patch", "delete"])),
@@ -79,31 +83,41 @@ pub fn of(built_in: &'static BuiltIn) -> Vec<Route> {
         let everywhere = Target { name: format!("{}ForAllNamespaces", resource.kind), ..target };
         routes.push(everywhere.rest(format!("{prefix}/{plural}"), served(&["list"])));
     }
-    routes.extend(built_in.subresources.iter().flat_map(|subresource| target.subresource(&item, subresource)));
+    routes.extend(api.subresources.iter().flat_map(|subresource| target.subresource(&item, subresource)));
     routes.retain(|route| !route.operations.is_empty());
     routes
 }
 
-impl Subject {
+impl<'a> Subject<'a> {
     /// The descriptor of this kind, or with the suffix `List` that of its list.
     pub fn info(self, suffix: &str) -> Option<&'static StructInfo> {
         let package = self.group.split('.').next().filter(|first| !first.is_empty()).unwrap_or("core");
         StructInfo::named(&format!("{package}/{}.{}{suffix}", self.version, self.kind))
+            .filter(|_| self.custom.is_none())
+    }
+
+    fn body(self) -> Option<Body<'a>> {
+        self.custom.map(|kind| Body::Custom(self, kind)).or_else(|| self.info("").map(Body::Object))
+    }
+
+    fn list_body(self) -> Option<Body<'a>> {
+        self.custom.map(|kind| Body::CustomList(self, kind)).or_else(|| self.info("List").map(Body::Object))
     }
 }
 
-struct Target {
-    resource: &'static Resource,
-    subject: Subject,
+struct Target<'a> {
+    resource: &'a Resource,
+    subject: Subject<'a>,
     /// How the ids of its operations end, such as `NamespacedPodStatus`.
     name: String,
 }
 
-impl Target {
-    fn subresource(&self, item: &str, subresource: &'static Subresource) -> Vec<Route> {
+impl<'a> Target<'a> {
+    fn subresource(&self, item: &str, subresource: &'static Subresource) -> Vec<Route<'a>> {
         let subject = match subresource.version {
+            "" if self.subject.custom.is_some() => self.subject,
             "" => Subject { kind: subresource.kind, ..self.subject },
-            version => Subject { group: subresource.group, version, kind: subresource.kind },
+            version => Subject { group: subresource.group, version, kind: subresource.kind, custom: None },
         };
         let target = Self { subject, name: format!("{}{}", self.name, capitalized(subresource.name)), ..*self };
         let path = format!("{item}/{}", subresource.name);
@@ -122,17 +136,21 @@ impl Target {
         }
     }
 
-    fn rest(&self, path: String, verbs: Vec<&str>) -> Route {
+    fn rest(&self, path: String, verbs: Vec<&str>) -> Route<'a> {
         self.route(path, verbs.into_iter().filter_map(|verb| self.operation(verb)).collect())
     }
 
-    fn operation(&self, verb: &str) -> Option<Operation> {
-        let object = Body::Object(self.subject.info("")?);
+    fn operation(&self, verb: &str) -> Option<Operation<'a>> {
+        let object = self.subject.body()?;
         let meta = |name| StructInfo::named(name).map(Body::Object);
         let (options, status) = (meta("meta/v1.DeleteOptions")?, meta("meta/v1.Status")?);
-        let deleted = if RETURNED_BY_DELETE.contains(&self.subject.kind) { object } else { status };
+        let deleted = if self.subject.custom.is_none() && RETURNED_BY_DELETE.contains(&self.subject.kind) {
+            object
+        } else {
+            status
+        };
         let (method, action, word, query, request, response): (_, _, _, &[Parameters], _, _) = match verb {
-            "list" => ("get", "list", "list", &[SELECT, WATCH], Body::None, Body::Object(self.subject.info("List")?)),
+            "list" => ("get", "list", "list", &[SELECT, WATCH], Body::None, self.subject.list_body()?),
             "get" => ("get", "get", "read", &[], Body::None, object),
             "log" => ("get", "get", "read", &[parameters::CONTAINER, parameters::LOG], Body::None, Body::Text),
             "create" => ("post", "post", "create", &[DRY_RUN, WRITE], object, object),
@@ -148,7 +166,7 @@ impl Target {
         Some(Operation { method, action, id, description, query, request, response })
     }
 
-    fn connect(&self, path: String, methods: &[&'static str], query: &'static [Parameters]) -> Route {
+    fn connect(&self, path: String, methods: &[&'static str], query: &'static [Parameters]) -> Route<'a> {
         let operation = |&method| Operation {
             method,
             action: "connect",
@@ -161,7 +179,7 @@ impl Target {
         self.route(path, methods.iter().map(operation).collect())
     }
 
-    fn route(&self, path: String, operations: Vec<Operation>) -> Route {
+    fn route(&self, path: String, operations: Vec<Operation<'a>>) -> Route<'a> {
         Route {
             path,
             tag: format!("{}_{}", self.group_name(), self.resource.version),

@@ -2,34 +2,41 @@
 
 use std::collections::BTreeMap;
 
+use keelson_api::meta::v1::{ListMeta, ObjectMeta};
 use keelson_api::reflect::{FieldInfo, Shape, Struct, StructInfo, View};
 use serde_json::{Value, json};
 
-use crate::Dialect;
 use crate::descriptions::Descriptions;
 use crate::routes::{Body, Subject};
+use crate::{CustomKind, Dialect, custom};
 
 const PATCH: &str = "io.k8s.apimachinery.pkg.apis.meta.v1.Patch";
 
 #[derive(Clone, Copy)]
-enum Definition {
+enum Definition<'a> {
     Struct(&'static StructInfo),
     /// A type with an encoding of its own.
     Scalar(&'static Shape),
+    Custom(Subject<'a>, CustomKind<'a>),
+    CustomList(Subject<'a>, CustomKind<'a>),
 }
 
 #[derive(Default)]
-pub struct Definitions {
-    by_name: BTreeMap<String, Definition>,
+pub struct Definitions<'a> {
+    by_name: BTreeMap<String, Definition<'a>>,
     /// The `x-kubernetes-group-version-kind` of each descriptor that is a kind.
     kinds: BTreeMap<&'static str, Value>,
 }
 
-impl Definitions {
-    pub fn include(&mut self, body: Body) {
+impl<'a> Definitions<'a> {
+    pub fn include(&mut self, body: Body<'a>) {
         match body {
             Body::Object(info) => self.include_struct(info),
             Body::Patch => _ = self.by_name.insert(PATCH.into(), Definition::Scalar(&Shape::RawExtension)),
+            Body::Custom(subject, kind) => self.include_custom(subject, Definition::Custom(subject, kind)),
+            Body::CustomList(subject, kind) => {
+                self.include_custom(Subject { kind: kind.list_kind, ..subject }, Definition::CustomList(subject, kind));
+            }
             Body::None | Body::Text => {}
         }
     }
@@ -49,6 +56,8 @@ impl Definitions {
         self.by_name.iter().map(move |(name, definition)| {
             let mut schema = match *definition {
                 Definition::Scalar(shape) => scalar_schema(shape, dialect),
+                Definition::Custom(subject, kind) => custom::of_object(subject, kind, dialect),
+                Definition::CustomList(subject, kind) => custom::of_list(subject, kind, dialect),
                 Definition::Struct(info) if info.union => json!({}),
                 Definition::Struct(info) => self.struct_schema(name, info, dialect, &descriptions),
             };
@@ -57,6 +66,13 @@ impl Definitions {
             }
             (name.clone(), schema)
         })
+    }
+
+    /// A group can be named so that its kinds spell a built-in type's name, which they do not get.
+    fn include_custom(&mut self, subject: Subject<'_>, definition: Definition<'a>) {
+        self.by_name.entry(custom::name(subject)).or_insert(definition);
+        self.include_struct(ObjectMeta::default().info());
+        self.include_struct(ListMeta::default().info());
     }
 
     fn include_struct(&mut self, info: &'static StructInfo) {
@@ -90,7 +106,7 @@ impl Definitions {
         if let Some(kind) = self.kinds.get(info.name) {
             schema["x-kubernetes-group-version-kind"] = json!([kind]);
         } else if let Some(kind @ ("Status" | "DeleteOptions")) = info.name.strip_prefix("meta/v1.") {
-            let subject = Subject { group: "", version: "v1", kind };
+            let subject = Subject { group: "", version: "v1", kind, custom: None };
             schema["x-kubernetes-group-version-kind"] = json!([group_version_kind(subject)]);
         }
         schema
@@ -107,6 +123,10 @@ pub fn body_schema(body: Body, dialect: Dialect) -> Option<Value> {
         Body::Text => Some(json!({"type": "string"})),
         Body::Patch => Some(reference(PATCH, dialect)),
         Body::Object(info) => Some(reference(&struct_name(info), dialect)),
+        Body::Custom(subject, _) => Some(reference(&custom::name(subject), dialect)),
+        Body::CustomList(subject, kind) => {
+            Some(reference(&custom::name(Subject { kind: kind.list_kind, ..subject }), dialect))
+        }
     }
 }
 
@@ -165,7 +185,7 @@ fn shape_schema(shape: &Shape, dialect: Dialect) -> Value {
 }
 
 /// Kubernetes states defaults in version 3 alone. There a `$ref` may have no siblings, and moves into an `allOf`.
-fn with_default(mut schema: Value, default: Option<Value>, dialect: Dialect) -> Value {
+pub fn with_default(mut schema: Value, default: Option<Value>, dialect: Dialect) -> Value {
     if let (Dialect::V3, Some(members)) = (dialect, schema.as_object_mut()) {
         members.extend(default.map(|default| ("default".to_owned(), default)));
         if members.len() > 1
@@ -206,7 +226,7 @@ fn scalar_schema(shape: &Shape, dialect: Dialect) -> Value {
     }
 }
 
-fn reference(name: &str, dialect: Dialect) -> Value {
+pub fn reference(name: &str, dialect: Dialect) -> Value {
     let section = if dialect == Dialect::V2 { "definitions" } else { "components/schemas" };
     json!({"$ref": format!("#/{section}/{name}")})
 }

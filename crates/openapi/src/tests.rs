@@ -3,10 +3,14 @@ use std::collections::BTreeSet;
 use keelson_api::{BUILT_INS, BuiltIn};
 use serde_json::{Value, json};
 
-use crate::{v2_json, v2_protobuf, v3_document};
+use crate::{Api, v2_json, v2_protobuf, v3_document};
 
-fn everything() -> Vec<&'static BuiltIn> {
-    BUILT_INS.iter().collect()
+fn api(row: &BuiltIn) -> Api<'_> {
+    Api { resource: &row.resource, verbs: row.verbs, subresources: row.subresources, custom: None }
+}
+
+fn everything() -> Vec<Api<'static>> {
+    BUILT_INS.iter().map(api).collect()
 }
 
 fn v2() -> Value {
@@ -14,7 +18,7 @@ fn v2() -> Value {
 }
 
 fn v3(api_version: &str) -> Value {
-    let resources: Vec<_> = BUILT_INS.iter().filter(|row| row.resource.api_version() == api_version).collect();
+    let resources: Vec<_> = BUILT_INS.iter().filter(|row| row.resource.api_version() == api_version).map(api).collect();
     serde_json::from_slice(&v3_document(&resources)).unwrap()
 }
 

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 
 use crate::aggregation::{availability, registration};
 use crate::fairness::upkeep;
-use crate::{Server, default_policy};
+use crate::{Server, custom, default_policy, policy_status};
 
 pub(crate) const IDENTITY: &str = "system:apiserver";
 
@@ -92,6 +92,8 @@ impl Server {
         watch::<PriorityLevelConfiguration>(&caches, Selection::default(), &queue, Chore::Fairness);
         watch::<APIService>(&caches, Selection::default(), &queue, Chore::Registration);
         watch::<CustomResourceDefinition>(&caches, Selection::default(), &queue, Chore::Registration);
+        tokio::spawn(custom::upkeep::run(self.pipeline.clone(), client.clone(), caches.of()));
+        tokio::spawn(policy_status::run(self.pipeline.clone(), client.clone(), caches.of()));
         tokio::spawn(availability::run(self.pipeline.clone(), client.clone(), caches));
         let restore = move |chore: Chore| {
             let (client, fixed) = (client.clone(), fixed.clone());

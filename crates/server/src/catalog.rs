@@ -6,12 +6,16 @@ use std::sync::{Arc, OnceLock};
 use keelson_api::meta::v1::TypeMeta;
 use keelson_api::reflect::StructInfo;
 use keelson_api::{
-    BUILT_INS, BuiltIn, Cluster, Object, ObjectKey, Resource, Shared, Str, Subresource, format_str, json,
+    BUILT_INS, BuiltIn, Cluster, Custom, Object, ObjectKey, Resource, Shared, Str, Subresource, format_str, json,
 };
 use keelson_kinds::Rules;
+use keelson_kinds::custom::{Version, naming::version_rank};
 use keelson_merge::Schema;
 use keelson_store::{Collection, Store};
 use serde_json::Value;
+use tokio::sync::watch;
+
+use crate::custom::{self, Definitions};
 
 /// Clients resolve an ambiguous name, such as `events`, to the first group that has it. Others follow these.
 const LEADING_GROUPS: [&str; 4] = ["", "apiregistration.k8s.io", "apps", "events.k8s.io"];
@@ -30,6 +34,8 @@ pub(crate) struct Facts {
 /// Where a resource's rules come from.
 pub(crate) enum Origin {
     BuiltIn(&'static BuiltIn, &'static dyn Rules),
+    /// The channel closes once the definition has changed.
+    Custom(Box<Version>, watch::Receiver<()>),
 }
 
 impl Deref for Origin {
@@ -38,6 +44,7 @@ impl Deref for Origin {
     fn deref(&self) -> &Self::Target {
         match self {
             Self::BuiltIn(_, rules) => *rules,
+            Self::Custom(version, _) => &**version,
         }
     }
 }
@@ -52,6 +59,10 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
+    pub(crate) fn new(facts: Facts, resource: Resource, rules: Origin, collection: Arc<Collection>) -> Self {
+        Self { facts, type_meta: resource.type_meta(), resource, rules, collection, merging: OnceLock::new() }
+    }
+
     fn built_in(row: &'static BuiltIn, store: &Store) -> Option<Self> {
         let (resource, rules) = (&row.resource, keelson_kinds::rules_for(&row.resource)?);
         let stored_as = rules.conversion().map_or(resource, |conversion| conversion.stored_as);
@@ -65,19 +76,34 @@ impl Endpoint {
             subresources: row.subresources,
             info: row.info,
         };
-        Some(Self {
-            facts,
-            resource: resource.clone(),
-            type_meta: resource.type_meta(),
-            rules: Origin::BuiltIn(row, rules),
-            collection: store.collection(&stored_as.to_string()),
-            merging: OnceLock::new(),
-        })
+        Some(Self::new(facts, resource.clone(), Origin::BuiltIn(row, rules), store.collection(&stored_as.to_string())))
+    }
+
+    pub(crate) fn custom(&self) -> Option<&Version> {
+        if let Origin::Custom(version, _) = &self.rules { Some(version) } else { None }
+    }
+
+    pub(crate) fn is_served(&self) -> bool {
+        self.custom().is_none_or(|version| version.spec().served)
+    }
+
+    /// Waits until the resource is no longer what this endpoint says.
+    pub(crate) async fn retired(&self) {
+        match &self.rules {
+            Origin::Custom(_, current) => _ = current.clone().changed().await,
+            Origin::BuiltIn(..) => std::future::pending().await,
+        }
+    }
+
+    /// The unknown and repeated fields of a body that only the resource's schema can tell of.
+    pub(crate) fn remarks(&self, body: &dyn Object) -> Result<json::Remarks, String> {
+        self.custom().map_or(Ok(Vec::new()), |version| version.remarks(body))
     }
 
     pub(crate) fn new_object(&self) -> Box<dyn Object> {
         match self.rules {
             Origin::BuiltIn(row, _) => (row.create)(),
+            Origin::Custom(..) => Box::<Custom>::default(),
         }
     }
 
@@ -102,25 +128,31 @@ impl Endpoint {
     fn merging(&self) -> &(Schema, Value) {
         self.merging.get_or_init(|| {
             let zero = json::to_value(&*self.new_object());
-            (crate::schema::of_type(self.facts.info).with_zero(zero.clone()), zero)
+            let schema = match self.custom() {
+                Some(version) => custom::merging::of_root(version.schema()),
+                None => crate::schema::of_type(self.facts.info),
+            };
+            (schema.with_zero(zero.clone()), zero)
         })
     }
 
-    pub(crate) fn is_stored_as_served(&self) -> bool {
-        self.rules.conversion().is_none()
-    }
-
-    /// A stored object in this resource's version.
+    /// A stored object in this resource's version, unless that takes a webhook.
     pub(crate) fn served(&self, stored: &Shared) -> Shared {
+        if let Some(version) = self.custom() {
+            return version.definition.read_as(stored, &self.type_meta);
+        }
         let Some(conversion) = self.rules.conversion() else { return stored.clone() };
         let mut object = (conversion.from_stored)(&**stored);
         *object.type_meta_mut() = self.type_meta.clone();
         object.into()
     }
 
+    /// The other way.
     pub(crate) fn stored(&self, mut object: Box<dyn Object>) -> Box<dyn Object> {
         *object.type_meta_mut() = self.type_meta.clone();
-        if let Some(conversion) = self.rules.conversion() {
+        if let Some((version, object)) = self.custom().zip(object.downcast_mut()) {
+            version.definition.recast(object, &version.definition.stored_as());
+        } else if let Some(conversion) = self.rules.conversion() {
             object = (conversion.to_stored)(&*object);
             *object.type_meta_mut() = conversion.stored_as.type_meta();
         }
@@ -128,31 +160,55 @@ impl Endpoint {
     }
 }
 
-/// In the order of discovery: by group, the preferred version first, then by name.
-pub(crate) struct Catalog(Vec<Arc<Endpoint>>);
+pub(crate) struct Catalog {
+    built_in: Vec<Arc<Endpoint>>,
+    pub definitions: Definitions,
+}
 
 impl Catalog {
     /// `extra` are built-in resources that are served only on request.
     pub(crate) fn new(store: &Store, extra: &'static [BuiltIn]) -> Self {
         let rows = BUILT_INS.iter().chain(extra);
-        let mut endpoints: Vec<_> = rows.filter_map(|row| Endpoint::built_in(row, store)).map(Arc::new).collect();
-        endpoints.sort_by_cached_key(|endpoint| {
-            let Resource { group, version, .. } = endpoint.resource.clone();
-            let rank = LEADING_GROUPS.iter().position(|leading| *leading == group).unwrap_or(LEADING_GROUPS.len());
-            (rank, group, std::cmp::Reverse(version))
-        });
-        Self(endpoints)
+        let built_in = rows.filter_map(|row| Endpoint::built_in(row, store)).map(Arc::new).collect();
+        Self { built_in, definitions: Definitions::new(store) }
     }
 
-    /// What is served now.
+    /// What is served now, in the order of discovery: by group, and the preferred version first.
     pub(crate) fn endpoints(&self) -> Vec<Arc<Endpoint>> {
-        self.0.clone()
+        let mut endpoints = [self.built_in.clone(), self.definitions.served()].concat();
+        endpoints.sort_by_cached_key(|endpoint| {
+            let Resource { group, version, .. } = &endpoint.resource;
+            let rank = LEADING_GROUPS.iter().position(|leading| leading == group).unwrap_or(LEADING_GROUPS.len());
+            let is_added = endpoint.custom().is_some() && !self.built_in.iter().any(|own| own.resource.group == group);
+            (is_added, rank, group.clone(), version_rank(version))
+        });
+        endpoints
     }
 
     pub(crate) fn find(&self, group: &str, version: &str, plural: &str) -> Option<Arc<Endpoint>> {
-        let named =
-            |resource: &Resource| resource.plural == plural && resource.group == group && resource.version == version;
-        self.0.iter().find(|endpoint| named(&endpoint.resource)).cloned()
+        let named = |endpoint: &&Arc<Endpoint>| {
+            let own = &endpoint.resource;
+            own.plural == plural && own.group == group && own.version == version && endpoint.is_served()
+        };
+        let added = || self.definitions.versions(&format_str!("{plural}.{group}")).iter().find(named).cloned();
+        self.built_in.iter().find(named).cloned().or_else(added)
+    }
+
+    pub(crate) fn of_kind(&self, api_version: &str, kind: &str) -> Option<Arc<Endpoint>> {
+        let named = |own: &Arc<Endpoint>| own.type_meta.kind == kind && own.type_meta.api_version == api_version;
+        self.built_in
+            .iter()
+            .find(|own| named(own))
+            .cloned()
+            .or_else(|| self.definitions.served().into_iter().find(named))
+    }
+
+    /// The other names and versions under which the endpoint's objects are served.
+    pub(crate) fn equivalents(&self, own: &Endpoint) -> Vec<Resource> {
+        let added = own.custom().map(|version| self.definitions.versions(&version.definition.source.metadata.name));
+        let candidates = added.as_deref().unwrap_or(&self.built_in).iter();
+        let others = candidates.filter(|other| Arc::ptr_eq(&other.collection, &own.collection) && other.is_served());
+        others.filter(|other| other.resource != own.resource).map(|other| other.resource.clone()).collect()
     }
 
     pub(crate) fn of(&self, resource: &Resource) -> Option<Arc<Endpoint>> {

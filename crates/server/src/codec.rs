@@ -1,9 +1,10 @@
-//! How objects are stored: protobuf, in the envelope that names the kind. A Secret's is encrypted.
+//! How objects are stored: protobuf, in the envelope that names the kind. A Secret's is encrypted. A custom
+//! object is JSON.
 
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
 use keelson_api::apps::v1::StatefulSet;
 use keelson_api::core::v1::{PersistentVolumeClaim, Secret};
-use keelson_api::{BuiltIn, Kind, Object, protobuf};
+use keelson_api::{BuiltIn, Custom, Kind, Object, RawJson, json, protobuf};
 use keelson_auth::KeyError;
 use keelson_store::Codec;
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
@@ -40,6 +41,15 @@ impl StoredProtobuf {
 
 impl Codec for StoredProtobuf {
     fn encode(&self, object: &dyn Object) -> Result<Vec<u8>, String> {
+        if let Some(custom) = object.downcast_ref::<Custom>() {
+            // Defaults can nest it deeper than could be read back.
+            custom
+                .members
+                .values()
+                .try_for_each(|own| RawJson::parse(own.text()).map(drop))
+                .map_err(|why| why.to_string())?;
+            return Ok(json::to_vec(custom));
+        }
         let envelope = protobuf::to_envelope(object.type_meta(), object);
         match object.downcast_ref::<Secret>() {
             Some(_) => self.encrypt(envelope).map_err(|_| "the system gives no random numbers".into()),
@@ -48,6 +58,9 @@ impl Codec for StoredProtobuf {
     }
 
     fn decode(&self, bytes: &[u8]) -> Result<Box<dyn Object>, String> {
+        if bytes.starts_with(b"{") {
+            return Ok(Box::new(json::parse::<Custom>(bytes).map_err(|error| error.to_string())?));
+        }
         let wrong_key = "it is a Secret that was encrypted with another key; restore keys/secrets.key";
         let decrypted =
             bytes.strip_prefix(ENCRYPTED).map(|sealed| self.decrypt(sealed).ok_or(wrong_key)).transpose()?;

@@ -5,12 +5,14 @@ mod audit;
 mod bootstrap;
 mod catalog;
 mod codec;
+mod custom;
 mod default_policy;
 mod fairness;
 mod http;
 mod local;
 mod outbound;
 mod pipeline;
+mod policy_status;
 mod schema;
 mod tokens;
 

@@ -148,7 +148,9 @@ impl Transport for Local {
 
     async fn discover(&self) -> ApiResult<Vec<Discovered>> {
         let (endpoints, mut seen) = (self.pipeline.catalog.endpoints(), HashSet::new());
-        let preferred = endpoints.iter().filter(|one| seen.insert((&one.resource.group, &one.resource.plural)));
+        // Following a custom resource in the version that is stored takes no conversion.
+        let stored = endpoints.iter().filter(|one| one.custom().is_some_and(|version| version.spec().storage));
+        let preferred = stored.chain(&endpoints).filter(|one| seen.insert((&one.resource.group, &one.resource.plural)));
         let verbs = |verbs: &[&str]| verbs.iter().map(|&verb| verb.into()).collect();
         Ok(preferred.map(|one| Discovered { resource: one.resource.clone(), verbs: verbs(one.facts.verbs) }).collect())
     }

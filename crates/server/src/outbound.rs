@@ -68,10 +68,10 @@ impl Outbound {
         url.set_query(Some(&format!("timeout={}s", patience.as_secs())));
         let client = self.client(Route { pinned, authorities: webhook.ca_bundle.0.clone(), ..Route::default() })?;
         let request = client
-            .post(url)
+            .post(url.clone())
             .header(header::CONTENT_TYPE, "application/json")
             .header(header::ACCEPT, "application/json");
-        fetch(request.body(body), patience).await
+        fetch(request.body(body), patience).await.map_err(|why| format!("Post {:?}: {why}", url.as_str()))
     }
 }
 
@@ -128,8 +128,11 @@ pub(crate) fn locate(
 /// The body of a successful answer.
 pub(crate) async fn fetch(request: RequestBuilder, patience: Duration) -> Result<Vec<u8>, String> {
     let exchange = async {
-        let response =
-            request.send().await.and_then(reqwest::Response::error_for_status).map_err(|error| explain(&error))?;
+        let response = request
+            .send()
+            .await
+            .and_then(reqwest::Response::error_for_status)
+            .map_err(|error| explain(&error.without_url()))?;
         let body = Limited::new(reqwest::Body::from(response), LARGEST_ANSWER).collect().await;
         Ok(body.map_err(|error| format!("cannot read its answer: {}", explain(&*error)))?.to_bytes().into())
     };

@@ -91,6 +91,7 @@ pub(crate) const PLUGINS: &[Row] = &[
     on("CertificateSubjectRestriction", || Box::new(certificates::SubjectRestriction)),
     on("DefaultIngressClass", || Box::new(default_classes::DefaultIngressClass)),
     off("DenyServiceExternalIPs", || Box::new(external_ips::DenyExternalIps)),
+    on("ValidatingAdmissionPolicy", || Box::new(crate::policies::Policies::default())),
     on("ValidatingAdmissionWebhook", || Box::new(crate::webhooks::ValidatingWebhooks)),
     off("AlwaysDeny", || Box::new(constant::AlwaysDeny)),
     // Last, so that nothing is claimed for a write that another plugin refuses.

@@ -26,10 +26,13 @@ pub(super) struct Hook<'a> {
     timeout_seconds: Option<i32>,
     review_versions: &'a [Str],
     match_conditions: &'a [MatchCondition],
+    is_mutating: bool,
+    /// In which round it is called, and as which of its kind.
+    turn: (usize, usize),
 }
 
 macro_rules! hook_from {
-    ($($kind:ty),*) => {$(
+    ($($kind:ty: $is_mutating:literal),*) => {$(
         impl<'a> From<&'a $kind> for Hook<'a> {
             fn from(webhook: &'a $kind) -> Self {
                 Self {
@@ -43,12 +46,14 @@ macro_rules! hook_from {
                     timeout_seconds: webhook.timeout_seconds,
                     review_versions: &webhook.admission_review_versions,
                     match_conditions: &webhook.match_conditions,
+                    is_mutating: $is_mutating,
+                    turn: (0, 0),
                 }
             }
         }
     )*};
 }
-hook_from!(MutatingWebhook, ValidatingWebhook);
+hook_from!(MutatingWebhook: true, ValidatingWebhook: false);
 
 /// A webhook's consent.
 pub(super) struct Answer {
@@ -72,11 +77,11 @@ impl Hook<'_> {
         match crate::conditions::all_hold(self.match_conditions, request, &review) {
             Ok(true) => {}
             Ok(false) => return Ok(None),
-            Err(why) => return self.failed(request.forbidden(why)),
+            Err(why) => return self.failed(request, request.forbidden(why)),
         }
         let response = match self.call(request, &review).await {
             Ok(response) => response,
-            Err(why) => return self.failed(self.unusable(why)),
+            Err(why) => return self.failed(request, self.unusable(why)),
         };
         for (key, value) in &response.audit_annotations {
             request.notes.annotate(format_str!("{}/{key}", self.name), value.clone());
@@ -108,6 +113,8 @@ impl Hook<'_> {
                 return Err(format!("its answer must have apiVersion {api_version} and kind AdmissionReview"));
             } else if response.uid != uid {
                 return Err("its answer must repeat the uid of the request".into());
+            } else if !response.patch.0.is_empty() && !self.is_mutating {
+                return Err("a validating webhook may not send a patch".into());
             } else if !response.patch.0.is_empty() && response.patch_type.as_deref() != Some("JSONPatch") {
                 return Err("a patch must come with the patchType JSONPatch".into());
             }
@@ -119,12 +126,22 @@ impl Hook<'_> {
         ApiError::internal(format_args!("failed calling webhook {:?}: {why}", self.name))
     }
 
-    pub(super) fn failed<T>(&self, error: ApiError) -> ApiResult<Option<T>> {
+    pub(super) fn failed<T>(&self, request: &Request<'_>, error: ApiError) -> ApiResult<Option<T>> {
         if self.failure_policy != Some("Ignore") {
             return Err(error);
         }
         tracing::warn!("going on without the webhook {}, as its failure policy says: {error}", self.name);
+        let kind = if self.is_mutating { "mutating" } else { "validating" };
+        request.notes.annotate(self.audit_key(&format!("failed-open.{kind}")), self.name.clone());
         Ok(None)
+    }
+
+    pub(super) fn audit_key(&self, topic: &str) -> Str {
+        format_str!("{topic}.webhook.admission.k8s.io/round_{}_index_{}", self.turn.0, self.turn.1)
+    }
+
+    pub(super) fn in_turn(self, round: usize, index: usize) -> Self {
+        Self { turn: (round, index), ..self }
     }
 
     fn denial(&self, response: AdmissionResponse) -> ApiError {

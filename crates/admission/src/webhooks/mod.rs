@@ -4,7 +4,7 @@ mod hook;
 
 use futures_util::future::join_all;
 use keelson_api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
-use keelson_api::{ApiError, ApiResult, Object, format_str};
+use keelson_api::{ApiError, ApiResult, Object};
 use serde_json::{Value, json};
 
 use self::hook::{Answer, Hook};
@@ -20,7 +20,8 @@ impl Plugin for ValidatingWebhooks {
             return None;
         }
         Some(Box::pin(async move {
-            let hooks: Vec<Hook<'_>> = configurations.iter().flat_map(|all| &all.webhooks).map(Hook::from).collect();
+            let webhooks = configurations.iter().flat_map(|all| &all.webhooks).enumerate();
+            let hooks: Vec<Hook<'_>> = webhooks.map(|(index, own)| Hook::from(own).in_turn(0, index)).collect();
             let answers = join_all(hooks.iter().map(|hook| hook.ask(request, object))).await;
             answers.into_iter().try_for_each(|answer| answer.map(drop))
         }))
@@ -53,12 +54,11 @@ pub(crate) async fn mutate(
             if round == 1 && !(asks_again && seen[index].is_some_and(|count| count < changes)) {
                 continue;
             }
-            let hook = Hook::from(webhook);
+            let hook = Hook::from(webhook).in_turn(round, index);
             let Some(answer) = hook.ask(request, &**object).await? else { continue };
             let changed = patched(&hook, request, &**object, answer).await?.filter(|new| !new.equals(&**object));
             let record = json!({"configuration": configuration, "webhook": hook.name, "mutated": changed.is_some()});
-            let key = format_str!("mutation.webhook.admission.k8s.io/round_{round}_index_{index}");
-            request.notes.annotate(key, record.to_string());
+            request.notes.annotate(hook.audit_key("mutation"), record.to_string());
             if let Some(new) = changed {
                 (*object, changes) = (new, changes + 1);
             }
@@ -81,7 +81,7 @@ async fn patched(
     let patch = match serde_json::from_slice::<Option<Vec<Value>>>(&patch) {
         Ok(Some(operations)) if !operations.is_empty() => Value::Array(operations),
         Ok(_) => return Ok(None),
-        Err(why) => return hook.failed(hook.unusable(format_args!("its patch is no JSON patch: {why}"))),
+        Err(why) => return hook.failed(request, hook.unusable(format_args!("its patch is no JSON patch: {why}"))),
     };
     let refuse = |why: &dyn std::fmt::Display| {
         ApiError::internal(format_args!("the patch of admission webhook {:?} {why}", hook.name))

@@ -98,8 +98,8 @@ fn split(text: &str, separator: &str, most: i64, meter: &mut Meter<'_>) -> Outco
     texts(text.splitn(limit(most), separator), meter)
 }
 
-fn join(items: &[Value], separator: &str, meter: &mut Meter<'_>) -> Outcome<String> {
-    let as_text = |item| if let &Text(ref text) = item { Some(&**text) } else { None };
+fn join<'a>(items: &'a [Value], separator: &str, meter: &mut Meter<'_>) -> Outcome<String> {
+    let as_text = |item: &'a Value| if let Text(text) = item { Some(&**text) } else { None };
     let parts: Vec<&str> = or_fail(items.iter().map(as_text).collect(), "join takes a list of strings")?;
     meter.charge_for(parts.iter().map(|part| part.len().max(1)).sum())?;
     Ok(parts.join(separator))

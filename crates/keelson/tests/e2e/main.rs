@@ -6,5 +6,6 @@ mod harness;
 mod access;
 mod api;
 mod durability;
+mod extensions;
 mod node;
 mod startup;

@@ -1,11 +1,13 @@
-//! CustomResourceDefinitions, apart from what their schemas say.
+//! CustomResourceDefinitions. Their schemas have modules of their own.
+
+use std::collections::BTreeSet;
 
 use keelson_api::apiextensions::v1::*;
 
-use super::client_config;
+use super::{client_config, schema};
+use crate::custom::formats::Patterns;
+use crate::custom::naming::{APPROVAL, is_established, needs_approval};
 use crate::prelude::*;
-
-const APPROVAL: &str = "api-approved.kubernetes.io";
 
 impl Strategy for CustomResourceDefinition {
     const POLICY: Policy = NEEDS_VERSION;
@@ -85,17 +87,38 @@ impl Strategy for CustomResourceDefinition {
         let (at, spec, before) = (at.field("spec"), &self.spec, &old.spec);
         at.immutable("group", &spec.group, &before.group);
         at.immutable("names.plural", &spec.names.plural, &before.names.plural);
-        if old.status.conditions.iter().any(|own| own.type_ == "Established" && own.status == "True") {
+        if is_established(old) {
             at.immutable("scope", &spec.scope, &before.scope);
             at.immutable("names.kind", &spec.names.kind, &before.names.kind);
         }
     }
+
+    fn warn(&self, old: Option<&Self>, warnings: &mut Vec<String>) {
+        let known = old.map(unknown_formats).unwrap_or_default();
+        warnings
+            .extend(unknown_formats(self).difference(&known).map(|format| format!("unrecognized format {format:?}")));
+    }
 }
 
-/// Groups under Kubernetes' own domains must say where they were reviewed.
+fn root_schema(version: &CustomResourceDefinitionVersion) -> Option<&JSONSchemaProps> {
+    version.schema.as_ref()?.open_apiv3_schema.as_deref()
+}
+
+/// Such a format checks nothing.
+fn unknown_formats(definition: &CustomResourceDefinition) -> BTreeSet<Str> {
+    let (mut unknown, patterns) = (BTreeSet::new(), Patterns::default());
+    for root in definition.spec.versions.iter().filter_map(root_schema) {
+        schema::each_node(root, &mut |own| {
+            if own.type_ == "string" && !own.format.is_empty() && patterns.has_format("", &own.format).is_none() {
+                unknown.insert(own.format.clone());
+            }
+        });
+    }
+    unknown
+}
+
 fn approval(at: At<'_>, definition: &CustomResourceDefinition) {
-    let group = format!(".{}", definition.spec.group);
-    if group.ends_with(".k8s.io") || group.ends_with(".kubernetes.io") {
+    if needs_approval(&definition.spec.group) {
         at.mandatory("", definition.metadata.annotations.text(APPROVAL), |text| {
             let is_url = text.parse::<http::Uri>().is_ok_and(|url| url.scheme().is_some());
             syntax::holds(is_url || text.starts_with("unapproved"), "must be a URL, or start with 'unapproved'")
@@ -137,11 +160,25 @@ fn versions(at: At<'_>, versions: &[CustomResourceDefinitionVersion]) {
     };
     let shared_columns = shared(|one, next| one.additional_printer_columns == next.additional_printer_columns);
     let shared_subresources = shared(|one, next| one.subresources == next.subresources);
+    let shared_schema = shared(|one, next| one.schema == next.schema);
+    let shared_fields = shared_schema && shared(|one, next| one.selectable_fields == next.selectable_fields);
+    let has_status =
+        |own: &CustomResourceDefinitionVersion| own.subresources.as_ref().is_some_and(|own| own.status.is_some());
+    if let Some(root) = versions.first().and_then(root_schema).filter(|_| shared_schema) {
+        schema::check(at.field("validation.openAPIV3Schema"), root, versions.iter().any(has_status));
+    }
     versions.first().inspect(|first| _ = at.optional("version", &first.name, names::dns_1035_label));
     for (item, version) in at.each("versions", versions) {
         item.syntax("name", &version.name, names::dns_1035_label);
-        if version.schema.as_ref().is_none_or(|schema| schema.open_apiv3_schema.is_none()) {
-            item.required("schema.openAPIV3Schema", "every version needs a schema");
+        match root_schema(version) {
+            Some(root) => {
+                if !shared_schema {
+                    schema::check(item.field("schema.openAPIV3Schema"), root, has_status(version));
+                }
+                let at = if shared_fields { at } else { item };
+                schema::selectable_fields(at.field("selectableFields"), &version.selectable_fields, root);
+            }
+            None => item.required("schema.openAPIV3Schema", "every version needs a schema"),
         }
         if let Some(warning) = &version.deprecation_warning
             && (!version.deprecated || !(1..=256).contains(&warning.len()) || syntax::printable(warning).is_err())
@@ -175,6 +212,7 @@ fn column(at: At<'_>, column: &CustomResourceColumnDefinition) {
 fn scale(at: At<'_>, own: &CustomResourceSubresourceScale) {
     at.mandatory("specReplicasPath", &own.spec_replicas_path, |path| {
         syntax::holds(path.starts_with(".spec."), "must be under .spec")
+            .and(syntax::holds(path.split('.').count() <= 64, "must have fewer than 64 steps"))
     });
     at.mandatory("statusReplicasPath", &own.status_replicas_path, |path| {
         syntax::holds(path.starts_with(".status."), "must be under .status")

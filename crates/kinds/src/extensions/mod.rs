@@ -3,6 +3,9 @@
 mod api_service;
 mod definition;
 mod policy;
+mod schema;
+mod schema_rules;
+mod structural;
 mod webhook;
 
 use http::Uri;

@@ -1,8 +1,11 @@
-//! ValidatingAdmissionPolicies and their bindings. Their expressions are compiled by admission, not here.
+//! ValidatingAdmissionPolicies and their bindings.
 
 use keelson_api::admissionregistration::v1::*;
 
-use super::webhook;
+use keelson_cel::Type;
+use keelson_cel::admission::Policy as Programs;
+
+use super::webhook::{self, compiles};
 use crate::prelude::*;
 
 impl Strategy for ValidatingAdmissionPolicy {
@@ -35,19 +38,31 @@ impl Strategy for ValidatingAdmissionPolicy {
             }
             None => at.missing("matchConstraints"),
         }
-        webhook::match_conditions(at.field("matchConditions"), &spec.match_conditions);
-        for (at, variable) in at.each("variables", &spec.variables) {
+        let programs = Programs::compile(spec, Type::Dyn, Type::Dyn);
+        webhook::match_conditions(at.field("matchConditions"), &spec.match_conditions, &programs.match_conditions);
+        for ((at, variable), (_, program)) in at.each("variables", &spec.variables).zip(&programs.variables) {
             if at.present("name", variable.name.trim()) {
                 at.syntax("name", &variable.name, syntax::identifier);
             }
-            at.present("expression", variable.expression.trim());
+            compiles(at.field("expression"), &variable.expression, program);
         }
         if spec.validations.is_empty() && spec.audit_annotations.is_empty() {
             for field in ["validations", "auditAnnotations"] {
                 at.required(field, "the policy needs a validation or an audit annotation");
             }
         }
-        at.check_each("validations", &spec.validations, validation);
+        for ((at, own), (condition, message)) in at.each("validations", &spec.validations).zip(&programs.validations) {
+            compiles(at.field("expression"), &own.expression, condition);
+            if let Some(Err(why)) = message {
+                at.invalid("messageExpression", &own.message_expression, why);
+            }
+            validation(at, own);
+        }
+        for ((at, own), program) in
+            at.each("auditAnnotations", &spec.audit_annotations).zip(&programs.audit_annotations)
+        {
+            compiles(at.field("valueExpression"), &own.value_expression, program);
+        }
         audit_annotations(at.field("auditAnnotations"), &spec.audit_annotations, &self.metadata.name);
     }
 
@@ -70,11 +85,7 @@ fn param_kind(at: At<'_>, own: &ParamKind) {
 }
 
 fn validation(at: At<'_>, own: &Validation) {
-    at.present("expression", own.expression.trim());
     let is_blank = |text: &str| !text.is_empty() && text.trim().is_empty();
-    if is_blank(&own.message_expression) {
-        at.invalid("messageExpression", &own.message_expression, "must not be blank");
-    }
     if is_blank(&own.message) || own.message.trim().contains('\n') {
         at.invalid("message", &own.message, "must be one line of text");
     }
@@ -89,7 +100,7 @@ fn audit_annotations(at: At<'_>, annotations: &[AuditAnnotation], policy: &str) 
     for (at, own) in at.each("", annotations) {
         at.syntax("key", &format_str!("{policy}/{}", own.key), names::qualified_name);
         at.unique("key", &own.key, &mut keys);
-        if !(1..=5 * 1024).contains(&own.value_expression.trim().len()) {
+        if own.value_expression.trim().len() > 5 * 1024 {
             at.required("valueExpression", "must be an expression of at most 5120 bytes");
         }
     }

@@ -1,6 +1,7 @@
 //! Admission webhooks, and the ways of matching requests that they share with admission policies.
 
 use keelson_api::admissionregistration::v1::*;
+use keelson_cel::admission::{Compiled, match_condition};
 
 use super::client_config;
 use crate::prelude::*;
@@ -47,7 +48,9 @@ macro_rules! configuration {
                     at.check_some("objectSelector", &hook.object_selector, metadata::selector);
                     client_config!(at.field("clientConfig"), hook.client_config);
                     super::review_versions(at.field("admissionReviewVersions"), &hook.admission_review_versions);
-                    match_conditions(at.field("matchConditions"), &hook.match_conditions);
+                    let programs: Vec<_> =
+                        hook.match_conditions.iter().map(|own| match_condition(&own.expression)).collect();
+                    match_conditions(at.field("matchConditions"), &hook.match_conditions, &programs);
                     $check_more(at, hook);
                 }
             }
@@ -114,11 +117,19 @@ fn resources(at: At<'_>, resources: &[Str]) {
     }
 }
 
-pub fn match_conditions(at: At<'_>, conditions: &[MatchCondition]) {
+pub fn compiles(at: At<'_>, text: &str, program: &Compiled) {
+    if at.present("", text.trim())
+        && let Err(why) = program
+    {
+        at.invalid("", text, why);
+    }
+}
+
+pub fn match_conditions(at: At<'_>, conditions: &[MatchCondition], programs: &[Compiled]) {
     at.max_items("", conditions.len(), 64);
     let mut seen = Seen::new();
-    for (at, condition) in at.each("", conditions) {
-        at.present("expression", condition.expression.trim());
+    for ((at, condition), program) in at.each("", conditions).zip(programs) {
+        compiles(at.field("expression"), &condition.expression, program);
         if at.present("name", &condition.name) {
             at.syntax("name", &condition.name, names::qualified_name);
             at.unique("name", &condition.name, &mut seen);

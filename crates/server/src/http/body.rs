@@ -18,6 +18,7 @@ use crate::pipeline::{Call, Edit, FieldValidation, invalid_options};
 
 const MAX_BYTES: usize = 3 << 20;
 const TIMEOUT: Duration = Duration::from_secs(60);
+const STRATEGIC: &str = "application/strategic-merge-patch+json";
 const APPLY: &str = "application/apply-patch+yaml";
 
 pub(super) struct Payload<'a> {
@@ -94,13 +95,17 @@ impl<'a> Payload<'a> {
             let version = api_version.rsplit('/').next().unwrap_or_default();
             ApiError::bad_request(format_args!("{kind} in version {version:?} cannot be handled as a {kind}: {why}"))
         };
-        let (remarks, enveloped) = self.decode(self.encoding()?, &mut *object).map_err(|error| refuse(&error))?;
+        if call.is_only_json() && self.encoding()? == Encoding::Protobuf {
+            return Err(self.unsupported("application/json or application/yaml"));
+        }
+        let (mut remarks, enveloped) = self.decode(self.encoding()?, &mut *object).map_err(|error| refuse(&error))?;
         let sent = enveloped.as_ref().unwrap_or(object.type_meta());
         // Clients still send evictions under the beta version, which has the same fields.
         let version_fits = sent.api_version.is_empty() || sent.api_version == api_version || kind == "Eviction";
         if !version_fits || (!sent.kind.is_empty() && sent.kind != kind) {
             return Err(refuse(&format_args!("the body says that it is a {} of {}", sent.kind, sent.api_version)));
         }
+        remarks.extend(call.endpoint.remarks(&*object).map_err(|why| refuse(&why))?);
         call.heed(remarks).map_err(|why| refuse(&why))?;
         Ok(object)
     }
@@ -115,7 +120,10 @@ impl<'a> Payload<'a> {
         let edit = match self.media_type {
             "application/json-patch+json" => Edit::Json,
             "application/merge-patch+json" => Edit::Merge,
-            "application/strategic-merge-patch+json" => Edit::Strategic,
+            STRATEGIC if call.endpoint.custom().is_some() => {
+                return Err(self.unsupported(&format!("a JSON patch, a merge patch or {APPLY}")));
+            }
+            STRATEGIC => Edit::Strategic,
             APPLY if query.text("fieldManager").is_empty() => {
                 let message = "Required value: is required for apply patch";
                 return Err(invalid_options("PatchOptions", "fieldManager", "FieldValueRequired", message));
@@ -142,9 +150,11 @@ fn parse_patch(call: &Call, text: &[u8]) -> ApiResult<Value> {
     let patch =
         serde_json::from_slice(text).map_err(|why| ApiError::bad_request(format_args!("invalid patch: {why}")))?;
     // Parsing has dropped any repeated field. Unknown ones show once the patch is applied.
+    let mut body = call.new_body();
     if call.options.validation != FieldValidation::Ignore
-        && let Ok(mut remarks) = json::read(&mut *call.new_body(), text)
+        && let Ok(mut remarks) = json::read(&mut *body, text)
     {
+        remarks.extend(call.endpoint.remarks(&*body).unwrap_or_default());
         remarks.retain(|remark| remark.starts_with("duplicate"));
         call.heed(remarks).map_err(ApiError::bad_request)?;
     }

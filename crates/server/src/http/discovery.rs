@@ -105,7 +105,7 @@ fn resources(endpoint: &Endpoint) -> impl Iterator<Item = APIResource> {
         namespaced: resource.namespaced,
         group: part.group.into(),
         version: part.version.into(),
-        kind: part.kind.into(),
+        kind: if part.kind.is_empty() { resource.kind.clone() } else { part.kind.into() },
         verbs: strings(part.verbs),
         ..APIResource::default()
     }))
@@ -136,15 +136,23 @@ fn aggregated_resource(endpoint: &Endpoint) -> APIResourceDiscovery {
     let kind = |group: &str, version: &str, kind: &str| {
         Some(Box::new(GroupVersionKind { group: group.into(), version: version.into(), kind: kind.into() }))
     };
+    // Kubernetes leaves out the group and the version of a built-in kind.
+    let own_kind = match endpoint.custom() {
+        Some(_) => kind(&resource.group, &resource.version, &resource.kind),
+        None => kind("", "", &resource.kind),
+    };
     let describe = |part: &Subresource| APISubresourceDiscovery {
         subresource: part.name.into(),
-        response_kind: kind(part.group, part.version, part.kind),
+        response_kind: match part.kind {
+            "" => own_kind.clone(),
+            _ => kind(part.group, part.version, part.kind),
+        },
         verbs: strings(part.verbs),
         ..Default::default()
     };
     APIResourceDiscovery {
         resource: resource.plural.clone(),
-        response_kind: kind("", "", &resource.kind),
+        response_kind: own_kind.clone(),
         scope: if resource.namespaced { "Namespaced" } else { "Cluster" }.into(),
         singular_resource: facts.singular.clone(),
         verbs: strings(facts.verbs),

@@ -48,8 +48,10 @@ pub(super) fn respond(endpoint: &Endpoint, view: View, listed: Listed) -> ApiRes
 
     let (TypeMeta { kind, api_version }, metadata) = (type_meta, json::to_string(&metadata));
     let start = format!(r#"{{"kind":"{kind}","apiVersion":"{api_version}","metadata":{metadata},"items":["#);
+    let names_each = endpoint.custom().is_some();
     let write = move |out: &mut Vec<u8>, item: &dyn Object| match partial {
         true => json::write(out, &response::metadata_of(item)),
+        false if names_each => json::write(out, item),
         false => json::write_item(out, item),
     };
     response::encoded(200, media, chunks(start.into_bytes(), items, b",", b"]}\n", write))

@@ -58,16 +58,25 @@ impl Encoding {
 impl Media {
     /// The client's most wanted form among the plain one and those `offered`.
     pub(super) fn negotiate(accept: &str, offered: &[Form]) -> ApiResult<Self> {
+        Self::negotiate_among(accept, offered, |_| true)
+    }
+
+    pub(super) fn negotiate_among(
+        accept: &str,
+        offered: &[Form],
+        is_possible: impl Fn(Self) -> bool,
+    ) -> ApiResult<Self> {
         if accept.is_empty() {
             return Ok(Self::default());
         }
         let usable = accept
             .split(',')
             .filter_map(clause)
-            .filter(|(media, _)| media.form == Form::Whole || offered.contains(&media.form));
+            .filter(|&(media, _)| (media.form == Form::Whole || offered.contains(&media.form)) && is_possible(media));
         let best = usable.reduce(|best, next| if next.1 > best.1 { next } else { best });
         best.map(|(media, _)| media).ok_or_else(|| {
-            let message = format!("accept one of application/json, application/yaml and {}", protobuf::MEDIA_TYPE);
+            let message =
+                format!("accept application/json, application/yaml or, for a built-in kind, {}", protobuf::MEDIA_TYPE);
             ApiError::new(406, "NotAcceptable", message)
         })
     }

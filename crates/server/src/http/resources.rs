@@ -9,7 +9,7 @@ use keelson_api::meta::v1::{DeleteOptions, ListMeta, StatusDetails};
 use keelson_api::{ApiError, ApiResult, Shared};
 
 use super::body::Payload;
-use super::media::{Form, Media, accepts_gzip, header_text};
+use super::media::{Encoding, Form, Media, accepts_gzip, header_text};
 use super::query::{Query, is_dry_run};
 use super::response::{self, Response};
 use super::tables::Tabulator;
@@ -73,7 +73,9 @@ impl Front {
         let has_columns =
             call.new_body().info().name == call.endpoint.facts.info.name && call.endpoint.facts.verbs.contains(&"get");
         let offered: &[Form] = if has_columns { &[Form::Metadata, Form::Table] } else { &[Form::Metadata] };
-        let mut media = Media::negotiate(header_text(&head.headers, header::ACCEPT), offered)?;
+        let is_possible =
+            |media: Media| !call.is_only_json() || media.encoding != Encoding::Protobuf || media.form == Form::Metadata;
+        let mut media = Media::negotiate_among(header_text(&head.headers, header::ACCEPT), offered, is_possible)?;
         media.gzip =
             accepts_gzip(&head.headers) && self.server.pipeline.parts.gates.is_on(Switch::ApiResponseCompression);
         media.pretty = query.flag("pretty") == Some(true);

@@ -89,6 +89,7 @@ impl Stream {
                 None
             };
             match events {
+                Some(Ok(events)) if events.is_empty() => return None,
                 Some(Ok(events)) => self.unsent = events.into_iter(),
                 Some(Err(error)) => {
                     self.ended = true;

@@ -66,20 +66,22 @@ impl Pipeline {
 #[async_trait]
 impl Host for Pipeline {
     fn client(&self) -> Client {
-        let pipeline = self.this.upgrade().expect("a pipeline that is in use is alive");
-        Client::new(std::sync::Arc::new(Local::new(pipeline, crate::bootstrap::identity(), "kube-apiserver")))
+        Client::new(std::sync::Arc::new(Local::new(self.shared(), crate::bootstrap::identity(), "kube-apiserver")))
     }
 
     fn equivalents(&self, resource: &Resource) -> Vec<Resource> {
-        let Some(own) = self.catalog.of(resource) else { return Vec::new() };
-        let endpoints = self.catalog.endpoints();
-        let others = endpoints.iter().filter(|other| std::sync::Arc::ptr_eq(&other.collection, &own.collection));
-        others.map(|other| other.resource.clone()).filter(|other| other != resource).collect()
+        self.catalog.of(resource).map(|own| self.catalog.equivalents(&own)).unwrap_or_default()
+    }
+
+    fn resource_of(&self, api_version: &str, kind: &str) -> Option<Resource> {
+        Some(self.catalog.of_kind(api_version, kind)?.resource.clone())
     }
 
     async fn convert(&self, object: &dyn Object, from: &Resource, to: &Resource) -> ApiResult<Box<dyn Object>> {
         let (from, to) = self.catalog.of(from).zip(self.catalog.of(to)).ok_or_else(ApiError::no_such_path)?;
-        Ok(to.served(&from.stored(object.clone_object()).into()).clone_object())
+        // A custom object goes straight from the version that it names to the other.
+        let source = if from.custom().is_some() { object.clone_object() } else { from.stored(object.clone_object()) };
+        Ok(self.served(&to, &source.into()).await?.clone_object())
     }
 
     fn decode(&self, resource: &Resource, subresource: &str, body: &Value) -> ApiResult<Box<dyn Object>> {

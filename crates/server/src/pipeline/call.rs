@@ -126,6 +126,11 @@ impl Call {
         body
     }
 
+    /// Custom objects have no protobuf form.
+    pub(crate) fn is_only_json(&self) -> bool {
+        self.endpoint.custom().is_some() && self.subresource != "scale"
+    }
+
     /// The object as the subresource shows it.
     pub(super) fn present(&self, object: Shared) -> ApiResult<Shared> {
         if self.subresource == "scale" { Ok(Arc::new(super::scale::of(self, &*object)?)) } else { Ok(object) }

@@ -41,6 +41,7 @@ impl Pipeline {
         let meta = object.meta_mut();
         (meta.deletion_timestamp, meta.deletion_grace_period_seconds) = (None, None);
         let known_as = if meta.name.is_empty() { meta.generate_name.clone() } else { meta.name.clone() };
+        self.require_lasting(endpoint, &known_as)?;
         let request = self.admission_request(call, Operation::Create, &known_as, None);
         self.admission().mutate(&request, &mut object).await?;
         self.check_grant(call, &*object, None)?;
@@ -71,6 +72,7 @@ impl Pipeline {
             self.settle(call, &allocation, matches!(stored, Ok(Some(_)))).await;
             match stored? {
                 Some(stored) => {
+                    self.confirm_lasting(endpoint, &stored).await?;
                     call.warn(inert_warning(&endpoint.resource));
                     return Ok(stored);
                 }

@@ -6,6 +6,7 @@ use keelson_api::core::v1::Namespace;
 use keelson_api::meta::v1::{DeleteOptions, ObjectMeta};
 use keelson_api::{ApiResult, Object, Shared, Time};
 use keelson_kinds::Rules;
+use keelson_kinds::custom::naming;
 use keelson_store::{Mutation, Write};
 
 use super::{Call, ListQuery, Listed, Pipeline, invalid_options};
@@ -13,7 +14,7 @@ use super::{Call, ListQuery, Listed, Pipeline, invalid_options};
 const ORPHAN: &str = "orphan";
 const FOREGROUND: &str = "foregroundDeletion";
 /// Deletions from a collection overlap so that they share commits.
-const CONCURRENT_DELETIONS: usize = 64;
+pub(super) const CONCURRENT_DELETIONS: usize = 64;
 
 pub(crate) struct Deletion {
     pub object: Shared,
@@ -81,7 +82,7 @@ impl Pipeline {
         };
         let Some(change) = self.swap(write).await? else { return Ok(None) };
         self.release_all(call, &**old).await;
-        Ok(change.departed().map(|stored| call.endpoint.served(stored)))
+        self.served_if_any(call, change.departed()).await
     }
 }
 
@@ -105,7 +106,7 @@ fn check_options(options: &DeleteOptions) -> ApiResult<()> {
 }
 
 /// The object as a request for its deletion leaves it.
-fn mark(rules: &dyn Rules, old: &dyn Object, options: &DeleteOptions, now: Time) -> Box<dyn Object> {
+pub(super) fn mark(rules: &dyn Rules, old: &dyn Object, options: &DeleteOptions, now: Time) -> Box<dyn Object> {
     let mut marked = old.clone_object();
     let requested = options.grace_period_seconds.map(|seconds| if seconds < 0 { 1 } else { seconds });
     if !rules.policy().ignores_propagation {
@@ -115,6 +116,9 @@ fn mark(rules: &dyn Rules, old: &dyn Object, options: &DeleteOptions, now: Time)
         namespace.status.phase = "Terminating".into();
         namespace.metadata.deletion_timestamp.get_or_insert(now);
         return marked;
+    }
+    if let Some(definition) = marked.downcast_mut().filter(|_| !old.meta().is_deleting()) {
+        naming::begin_deletion(definition, now);
     }
     let meta = marked.meta_mut();
     match (meta.deletion_timestamp, meta.deletion_grace_period_seconds.unwrap_or(0), requested) {

@@ -67,11 +67,12 @@ impl Edit {
             Self::Strategic(patch) => keelson_merge::strategic_patch(schema, document(names_owners(patch))?, patch),
         };
         let mut new = call.new_body();
-        let remarks = json::read_value(&mut *new, &patched.map_err(unpatchable)?).map_err(|error| {
+        let mut remarks = json::read_value(&mut *new, &patched.map_err(unpatchable)?).map_err(|error| {
             overflow(call, &error)
                 .filter(|_| matches!(self, Self::Strategic(_)))
                 .unwrap_or_else(|| invalid_patch(error))
         })?;
+        remarks.extend(call.endpoint.remarks(&*new).map_err(invalid_patch)?);
         call.heed(remarks).map_err(invalid_patch)?;
         if new.type_meta() != call.new_body().type_meta() {
             return Err(invalid_patch("a patch may not change apiVersion or kind"));

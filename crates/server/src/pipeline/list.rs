@@ -52,16 +52,27 @@ impl Filter {
         Ok(Self { endpoint, namespace: call.key.namespace.clone(), labels: query.labels.clone(), fields })
     }
 
-    pub(super) fn selects(&self, stored: &Shared) -> bool {
+    /// Whether only the object that a conversion webhook makes of it can be judged.
+    pub(super) fn needs_webhook(&self, stored: &Shared) -> bool {
+        self.endpoint.custom().is_some_and(|version| version.definition.webhook().is_some())
+            && stored.type_meta().api_version != self.endpoint.type_meta.api_version
+            && self.fields.fields().any(|field| !field.starts_with("metadata."))
+    }
+
+    pub(super) fn may_select(&self, stored: &Shared) -> bool {
+        (self.namespace.is_empty() || self.namespace == stored.meta().namespace)
+            && self.labels.matches(&stored.meta().labels)
+            && (self.needs_webhook(stored) || self.selects_fields(stored))
+    }
+
+    pub(super) fn selects_fields(&self, stored: &Shared) -> bool {
         let meta = stored.meta();
         let value_of = |field: &str| match field {
             "metadata.name" => meta.name.clone(),
             "metadata.namespace" => meta.namespace.clone(),
             _ => self.endpoint.rules.field(&*self.endpoint.served(stored), field).unwrap_or_default(),
         };
-        (self.namespace.is_empty() || self.namespace == meta.namespace)
-            && self.labels.matches(&meta.labels)
-            && self.fields.matches(&value_of)
+        self.fields.matches(&value_of)
     }
 }
 
@@ -112,6 +123,15 @@ impl ListQuery {
 }
 
 impl Pipeline {
+    /// Turns the stored objects that may be selected into the served ones that are.
+    pub(super) async fn serve_selected(&self, filter: &Filter, objects: &mut Vec<Shared>) -> ApiResult<()> {
+        self.serve_all(&filter.endpoint, objects).await?;
+        if filter.endpoint.custom().is_some_and(|version| version.definition.webhook().is_some()) {
+            objects.retain(|object| filter.selects_fields(object));
+        }
+        Ok(())
+    }
+
     pub(crate) async fn list(&self, call: &Call, query: &ListQuery) -> ApiResult<Listed> {
         query.check()?;
         let (store, filter) = (&self.parts.store, Filter::new(call, query)?);
@@ -124,7 +144,7 @@ impl Pipeline {
             Continuation::decode(&query.continue_token).map(|(at, after)| (at, Some(after)))?
         };
 
-        let selects = |stored: &Shared| filter.selects(stored);
+        let selects = |stored: &Shared| filter.may_select(stored);
         let scan = Scan {
             namespace: &call.key.namespace,
             after: after.as_ref(),
@@ -136,15 +156,11 @@ impl Pipeline {
             (Err(StoreError::Compacted { .. }), Some(after)) => return Err(expired_continuation(after)),
             (page, _) => page.map_err(store_failure)?,
         };
-        if !call.endpoint.is_stored_as_served() {
-            page.items.iter_mut().for_each(|item| *item = call.endpoint.served(item));
-        }
-        let last = page.items.last().filter(|_| page.more);
+        let last = page.items.last().filter(|_| page.more).map(|last| last.meta().key());
+        self.serve_selected(&filter, &mut page.items).await?;
         let metadata = ListMeta {
             resource_version: format_str!("{}", page.revision),
-            continue_: last
-                .map(|last| Continuation::encode(Some(page.revision), last.meta().key()))
-                .unwrap_or_default(),
+            continue_: last.map(|last| Continuation::encode(Some(page.revision), last)).unwrap_or_default(),
             remaining_item_count: page.remaining.map(|count| count as i64),
             ..ListMeta::default()
         };

@@ -5,6 +5,7 @@ mod allocation;
 mod call;
 mod components;
 mod create;
+mod custom;
 mod delete;
 mod edit;
 mod eviction;
@@ -82,6 +83,10 @@ impl Pipeline {
         })
     }
 
+    fn shared(&self) -> Arc<Self> {
+        self.this.upgrade().expect("a pipeline that is in use is alive")
+    }
+
     /// The only way to get a [`Call`], which every verb needs: so none runs unauthorized.
     pub(crate) fn begin(&self, user: &Arc<User>, verb: &str, address: Address<'_>) -> ApiResult<Call> {
         let Address { group, version, plural, namespace, name, subresource, .. } = address;
@@ -105,17 +110,26 @@ impl Pipeline {
                 "the server does not allow this method on the requested resource",
             ));
         }
-        Ok(Call::new(user.clone(), endpoint, ObjectKey::new(namespace, name), subresource))
+        let call = Call::new(user.clone(), endpoint, ObjectKey::new(namespace, name), subresource);
+        call.warn(call.endpoint.custom().and_then(|version| version.deprecation()));
+        Ok(call)
     }
 
     pub(crate) async fn get(&self, call: &Call) -> ApiResult<Shared> {
-        call.present(self.existing(call).await?)
+        let object = self.existing(call).await?;
+        scale::require_replicas(call, &*object)?;
+        call.present(object)
     }
 
     /// The latest state of the object that the call names, in the call's version.
     pub(crate) async fn current(&self, call: &Call) -> ApiResult<Option<Shared>> {
         self.parts.store.barrier().await.map_err(store_failure)?;
-        Ok(call.endpoint.collection.get(&call.key).map(|stored| call.endpoint.served(&stored)))
+        self.served_if_any(call, call.endpoint.collection.get(&call.key).as_ref()).await
+    }
+
+    async fn served_if_any(&self, call: &Call, stored: Option<&Shared>) -> ApiResult<Option<Shared>> {
+        let Some(stored) = stored else { return Ok(None) };
+        self.served(&call.endpoint, stored).await.map(Some)
     }
 
     pub(crate) async fn existing(&self, call: &Call) -> ApiResult<Shared> {
@@ -137,14 +151,20 @@ impl Pipeline {
         mutation: fn(Box<dyn Object>) -> Mutation,
     ) -> ApiResult<Option<Shared>> {
         let (endpoint, key) = (&call.endpoint, object.meta().key());
-        let stored = endpoint.stored(object);
+        let mut stored = self.stored(endpoint, object).await?;
+        if endpoint.custom().is_some()
+            && let Some(held) = endpoint.collection.get(&key).filter(|held| Some(held.meta().revision()) == expected)
+            && ownership::changes_nothing(&*held, &mut *stored)
+        {
+            return self.served_if_any(call, Some(&held)).await;
+        }
         if call.options.dry_run {
             let unchallenged = endpoint.collection.get(&key).map(|held| held.meta().revision()) == expected;
-            return Ok(unchallenged.then(|| endpoint.served(&stored.into())));
+            return self.served_if_any(call, unchallenged.then(|| stored.into()).as_ref()).await;
         }
         let (collection, author) = (endpoint.collection.clone(), call.user.username.clone());
         let change = self.swap(Write { collection, key, expected, mutation: mutation(stored), author }).await?;
-        Ok(change.and_then(|change| change.new.as_ref().map(|stored| endpoint.served(stored))))
+        self.served_if_any(call, change.as_ref().and_then(|change| change.new.as_ref())).await
     }
 
     /// Gives nothing if another write came first.

@@ -27,7 +27,7 @@ impl Pipeline {
         loop {
             if let Some(old) = self.current(call).await? {
                 let new = if call.subresource == "scale" {
-                    self.rescale(call, &*old, edit)?
+                    self.rescale(call, &*old, edit).await?
                 } else {
                     edit.make(call, Some(&*old))?
                 };
@@ -68,15 +68,22 @@ impl Pipeline {
         let request = self.admission_request(call, Operation::Update, &call.key.name, Some(&**old));
         check_version(call, &**old, new.meta())?;
         *new.type_meta_mut() = endpoint.type_meta.clone();
-        self.admission().mutate(&request, &mut new).await?;
+        // Admission has seen a write to the scale as a Scale.
+        let is_admitted = call.subresource == "scale";
+        if !is_admitted {
+            self.admission().mutate(&request, &mut new).await?;
+        }
         keep_system_metadata(old.meta(), new.meta_mut());
         self.check_grant(call, &*new, Some(&**old))?;
         endpoint.rules.prepare(&mut *new, Some(&**old), &context);
         let allocation = self.allocate(call, &mut *new, Some(&**old))?;
         validate(call, &*endpoint.rules, &*new, Some(&**old), &context)?;
-        self.admission().validate(&request, &*new).await?;
+        if !is_admitted {
+            self.admission().validate(&request, &*new).await?;
+        }
 
-        if ownership::changes_nothing(&**old, &mut *new) {
+        // A custom object is compared as it is stored, so that writing it back brings it to the storage version.
+        if endpoint.custom().is_none() && ownership::changes_nothing(&**old, &mut *new) {
             return Ok(Some(old.clone()));
         }
         if old.meta().is_deleting() && is_free_to_go(&*new) {

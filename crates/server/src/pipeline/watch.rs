@@ -25,9 +25,12 @@ pub(crate) struct Event {
 }
 
 pub(crate) struct Watcher {
+    pipeline: Arc<Pipeline>,
     filter: Filter,
     initial: std::vec::IntoIter<Shared>,
     cursor: Cursor,
+    /// Taken from the cursor, and waiting for their conversion.
+    pending: Vec<Arc<Change>>,
     /// The revision of the initial objects, or that the caller named.
     pub start: Revision,
 }
@@ -44,13 +47,14 @@ impl Pipeline {
         store.barrier().await.map_err(store_failure)?;
         store.require_reached(version.unwrap_or(0)).map_err(store_failure)?;
         let (initial, start) = if query.send_initial_events.unwrap_or(version.is_none()) {
-            let selects = |stored: &Shared| filter.selects(stored);
+            let selects = |stored: &Shared| filter.may_select(stored);
             let scan = Scan { namespace: &call.key.namespace, filter: Some(&selects), ..Scan::ALL };
             store.scan(collection, scan).await.map(|page| (page.items, page.revision)).map_err(store_failure)?
         } else {
             (Vec::new(), version.unwrap_or_else(|| store.revision()))
         };
-        Ok(Watcher { filter, initial: initial.into_iter(), cursor: store.watch(collection.clone(), start), start })
+        let (pipeline, cursor) = (self.shared(), store.watch(collection.clone(), start));
+        Ok(Watcher { pipeline, filter, initial: initial.into_iter(), cursor, pending: Vec::new(), start })
     }
 }
 
@@ -59,42 +63,64 @@ impl Watcher {
         self.initial.len() > 0
     }
 
-    /// Waits for at least one event. It is safe to cancel.
+    /// Waits for events. There are none once the resource's definition has changed. It is safe to cancel.
     pub(crate) async fn next(&mut self) -> ApiResult<Vec<Event>> {
-        if self.has_initial_events() {
-            let endpoint = &self.filter.endpoint;
-            let added = |stored| Event { type_: EventType::Added, object: endpoint.served(&stored), common: None };
-            let events = self.initial.by_ref().take(INITIAL_BATCH).map(added).collect();
+        while self.has_initial_events() {
+            let mut objects = self.initial.as_slice().iter().take(INITIAL_BATCH).cloned().collect();
+            self.pipeline.serve_selected(&self.filter, &mut objects).await?;
+            self.initial.nth(INITIAL_BATCH - 1);
             if !self.has_initial_events() {
                 self.initial = Default::default();
             }
-            return Ok(events);
+            if !objects.is_empty() {
+                let added = |object| Event { type_: EventType::Added, object, common: None };
+                return Ok(objects.into_iter().map(added).collect());
+            }
         }
         loop {
-            let changes = self.cursor.next().await.map_err(store_failure)?;
-            let events: Vec<Event> = changes.iter().filter_map(|change| self.event(change)).collect();
+            if self.pending.is_empty() {
+                self.pending = tokio::select! {
+                    biased;
+                    changes = self.cursor.next() => changes.map_err(store_failure)?,
+                    () = self.filter.endpoint.retired() => return Ok(Vec::new()),
+                };
+            }
+            let mut events = Vec::new();
+            for change in &self.pending {
+                events.extend(self.event(change).await?);
+            }
+            self.pending = Vec::new();
             if !events.is_empty() {
                 return Ok(events);
             }
         }
     }
 
-    /// A revision from which the caller could resume, once it has had the initial events.
+    /// A revision from which the caller could resume, once it has had all that came before.
     pub(crate) fn bookmark(&mut self) -> Option<Revision> {
-        (!self.has_initial_events()).then(|| self.cursor.bookmark())
+        (!self.has_initial_events() && self.pending.is_empty()).then(|| self.cursor.bookmark())
     }
 
     /// An object that starts or stops being selected appears or disappears, as far as this caller can tell.
-    fn event(&self, change: &Arc<Change>) -> Option<Event> {
-        let selected = |stored: &Option<Shared>| stored.as_ref().is_some_and(|stored| self.filter.selects(stored));
-        let (type_, stored, is_common) = match (selected(&change.old), selected(&change.new)) {
-            (false, false) => return None,
-            (false, true) => (EventType::Added, change.new.as_ref()?, change.old.is_none()),
-            (true, true) => (EventType::Modified, change.new.as_ref()?, true),
-            (true, false) => (EventType::Deleted, change.departed()?, change.new.is_none()),
+    async fn event(&self, change: &Arc<Change>) -> ApiResult<Option<Event>> {
+        let (type_, stored, is_common) = match (self.selects(&change.old).await?, self.selects(&change.new).await?) {
+            (false, false) => return Ok(None),
+            (false, true) => (EventType::Added, change.new.as_ref(), change.old.is_none()),
+            (true, true) => (EventType::Modified, change.new.as_ref(), true),
+            (true, false) => (EventType::Deleted, change.departed(), change.new.is_none()),
         };
-        let endpoint = &self.filter.endpoint;
-        let common = (is_common && endpoint.is_stored_as_served()).then(|| change.clone());
-        Some(Event { type_, object: endpoint.served(stored), common })
+        let Some(stored) = stored else { return Ok(None) };
+        let object = self.pipeline.served(&self.filter.endpoint, stored).await?;
+        let common = (is_common && Arc::ptr_eq(&object, stored)).then(|| change.clone());
+        Ok(Some(Event { type_, object, common }))
+    }
+
+    async fn selects(&self, stored: &Option<Shared>) -> ApiResult<bool> {
+        match stored.as_ref().filter(|stored| self.filter.may_select(stored)) {
+            Some(stored) if self.filter.needs_webhook(stored) => {
+                Ok(self.filter.selects_fields(&self.pipeline.served(&self.filter.endpoint, stored).await?))
+            }
+            found => Ok(found.is_some()),
+        }
     }
 }

@@ -34,6 +34,23 @@ impl Api {
         Self { client: builder(&self.authority, credentials).http1_only().build().unwrap(), ..self.clone() }
     }
 
+    /// Another connection, whose requests have these headers.
+    pub fn connect_with(&self, credentials: Option<&[u8]>, headers: &[(&'static str, &str)]) -> Self {
+        let headers = headers.iter().map(|&(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        let client = builder(&self.authority, credentials).default_headers(headers).build().unwrap();
+        Self { client, ..self.clone() }
+    }
+
+    pub fn with_token(&self, token: &str) -> Self {
+        self.connect_with(None, &[("authorization", &format!("Bearer {}", token.trim()))])
+    }
+
+    /// Who the server takes this caller for, or null if it takes them for nobody.
+    pub fn whoami(&self) -> Value {
+        let reviews = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
+        self.call("POST", reviews, Some(serde_json::json!({}))).1["status"].get("userInfo").cloned().unwrap_or_default()
+    }
+
     pub fn request(&self, method: &str, path: &str) -> RequestBuilder {
         self.client.request(method.parse().unwrap(), format!("{}{path}", self.server))
     }

@@ -1,16 +1,20 @@
 //! Starts clusters and talks to them. Use it inside `keelson_testbed::in_host`.
 
 mod http;
+mod peer;
+pub mod shorthand;
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
+use keelson_auth::{Authority, Validity};
 use keelson_testbed::{run, wait_until};
 use tempfile::TempDir;
 
 pub use self::http::Api;
+pub use self::peer::{Peer, Seen};
 
 pub const CONTROL_PLANE: &str = "api,controllers,scheduler";
 
@@ -73,6 +77,13 @@ impl Cluster {
 
     pub fn data_dir(&self) -> PathBuf {
         self.folder.path().join("data")
+    }
+
+    /// A connection with a certificate of the cluster's authority.
+    pub fn as_user(&self, user: &str, group: &str) -> Api {
+        let authority = Authority::from_pem(&fs::read_to_string(self.data_dir().join("keys/ca.pem")).unwrap()).unwrap();
+        let issued = authority.issue_client(user, group, Validity::starting_now(3600)).unwrap();
+        self.api.connect_as(Some(issued.joined().as_bytes()))
     }
 
     pub fn log(&self) -> String {

@@ -4,6 +4,7 @@ mod host;
 mod images;
 mod lifecycle;
 mod logs;
+mod operator;
 mod probes;
 mod services;
 mod settings;
@@ -15,6 +16,7 @@ use std::process::Command;
 use keelson_testbed::{TestImage, run, wait_for, wait_until};
 use serde_json::{Value, json};
 
+use crate::harness::shorthand::yaml;
 use crate::harness::{Cluster, keelson};
 
 const EVERY_ROLE: &str = "api,controllers,scheduler,node";
@@ -22,10 +24,6 @@ const BUSYBOX: &str = "localhost/busybox:1";
 const PODS: &str = "/api/v1/namespaces/default/pods";
 /// Ends a script: waits, and exits cleanly on SIGTERM.
 const IDLE: &str = "trap 'exit 0' TERM; sleep 9999 & wait";
-
-fn yaml(text: &str) -> Value {
-    serde_json::from_str(&keelson_api::yaml::to_json(text.as_bytes()).unwrap()).unwrap()
-}
 
 /// `more` holds further fields, as the inside of a YAML flow mapping.
 fn container(name: &str, script: &str, more: &str) -> Value {
