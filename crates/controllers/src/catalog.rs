@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::{sync::Arc, time::Duration};
 
-use keelson_api::{ApiResult, Object, Resource, Shared, Str};
+use keelson_api::{ApiResult, BuiltIn, Object, Resource, Shared, Str};
 use keelson_client::{Cache, Caches, Client, Discovered, WorkQueue};
 use parking_lot::{Mutex, RwLock};
 
@@ -74,6 +74,12 @@ impl Catalog {
     pub fn find(&self, api_version: &str, kind: &str) -> Option<Entry> {
         let group = api_version.split_once('/').map_or("", |(group, _)| group);
         self.entries.read().get(&(group.into(), kind.into())).cloned()
+    }
+
+    /// A built-in kind is known before discovery has answered.
+    pub fn resource_of(&self, api_version: &str, kind: &str) -> Option<Resource> {
+        let built_in = BuiltIn::of_kind(api_version, kind).map(|row| row.resource.clone());
+        built_in.or_else(|| Some(Resource::clone(&self.find(api_version, kind)?.resource)))
     }
 
     pub fn refresh_soon(&self) {

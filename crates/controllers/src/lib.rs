@@ -2,6 +2,7 @@
 //! [`executor::Executor`] carries plans out. A plan is never resumed: after a failure or a crash, the next one starts
 //! from what is stored.
 
+mod autoscaler;
 mod catalog;
 mod certificates;
 mod cron_job;
@@ -81,6 +82,7 @@ pub async fn run(config: Config, connect: impl Fn(&str) -> Client, caches: Cache
     tasks.spawn(job::run(executor("job-controller")));
     tasks.spawn(job::expiry::run(executor("ttl-after-finished-controller")));
     tasks.spawn(cron_job::run(executor("cronjob-controller")));
+    tasks.spawn(autoscaler::run(executor("horizontal-pod-autoscaler"), catalog.clone()));
     tasks.spawn(disruption::run(budgets.clone(), catalog.clone()));
     tasks.spawn(disruption::leftovers::run(budgets));
     tasks.spawn(endpoints::run(executor("endpoint-controller")));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use keelson_api::autoscaling::v1::Scale;
-use keelson_api::{ApiError, ApiResult, BuiltIn, ObjectKey, Resource};
+use keelson_api::{ApiError, ApiResult, ObjectKey, Resource};
 use keelson_client::{Client, Target};
 
 use crate::catalog::Catalog;
@@ -15,8 +15,7 @@ pub async fn read(
     (api_version, kind): (&str, &str),
     key: &ObjectKey,
 ) -> ApiResult<(Resource, Arc<Scale>)> {
-    let built_in = BuiltIn::of_kind(api_version, kind).map(|row| row.resource.clone());
-    let Some(resource) = built_in.or_else(|| Some(Resource::clone(&catalog.find(api_version, kind)?.resource))) else {
+    let Some(resource) = catalog.resource_of(api_version, kind) else {
         return Err(ApiError::new(404, "NotFound", format_args!("the kind {api_version} {kind} is not served")));
     };
     let target = Target::collection(&resource, &key.namespace).named(&key.name).subresource("scale");

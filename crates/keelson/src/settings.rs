@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use ipnet::Ipv4Net;
-use keelson_api::{names, yaml};
+use keelson_api::{gates::FeatureGates, names, yaml};
+use keelson_scheduler::{Configuration, Registry, Setup};
 use serde_json::{Map, Value};
 
 use crate::access::AccessSettings;
@@ -46,6 +47,10 @@ pub struct Settings {
     /// How long a node may be silent before it counts as unreachable.
     #[arg(long, env = "KEELSON_NODE_MONITOR_GRACE_PERIOD", value_name = "TIME", default_value = "50s", value_parser = period)]
     pub node_monitor_grace_period: Duration,
+
+    /// A KubeSchedulerConfiguration: the scheduler's profiles, plugins and their arguments.
+    #[arg(long, env = "KEELSON_SCHEDULER_CONFIG", value_name = "FILE")]
+    scheduler_config: Option<PathBuf>,
 
     /// A manifest, or a folder of them, to apply once the API is up.
     #[arg(long, env = "KEELSON_APPLY", value_name = "PATH")]
@@ -149,6 +154,16 @@ impl Settings {
             );
         }
         Ok(())
+    }
+
+    pub fn scheduler(&self, gates: &FeatureGates) -> anyhow::Result<Setup> {
+        let registry = Registry::built_in(gates);
+        let Some(file) = &self.scheduler_config else { return Ok(registry.build(&Configuration::default())?) };
+        ensure!(self.has(Role::Scheduler), "--scheduler-config needs scheduler among --roles");
+        let read = || anyhow::Ok(registry.build(&Configuration::parse(&std::fs::read(file)?)?)?);
+        let setup = read().with_context(|| format!("cannot use --scheduler-config {}", file.display()))?;
+        setup.warnings.iter().for_each(|warning| tracing::warn!("{}: {warning}", file.display()));
+        Ok(setup)
     }
 
     pub fn node_name(&self) -> anyhow::Result<String> {

@@ -59,6 +59,7 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let admission = Chain::new(&settings.enable_admission_plugins, &settings.disable_admission_plugins)?;
     let manifests = manifests::read(&settings.apply)?;
+    let scheduler = settings.scheduler(&gates)?;
 
     let machine = settings.has(Role::Node).then(Machine::claim).transpose()?;
     let (folder, mut tasks) = (DataFolder::claim(&settings.data_dir.path)?, Tasks::default());
@@ -92,7 +93,7 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     }
     if settings.has(Role::Scheduler) {
         let client = connect(User::authenticated("system:kube-scheduler", &[]), "kube-scheduler");
-        tasks.spawn("the scheduler", keelson_scheduler::run(client, caches.clone()));
+        tasks.spawn("the scheduler", keelson_scheduler::run(scheduler, Default::default(), client, caches.clone()));
     }
     if let Some(machine) = machine {
         let access = node_role::start(&settings, machine, folder.path(), &connect, caches, &mut tasks).await?;

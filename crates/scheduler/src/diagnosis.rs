@@ -15,6 +15,8 @@ pub struct Diagnosis {
     pub rejections: Vec<Rejection>,
     pub notes: Vec<Str>,
     pub retry_on: Changes,
+    /// The node on which room is being made for the pod, or nothing.
+    pub nominated: Str,
 }
 
 #[derive(Debug, PartialEq)]

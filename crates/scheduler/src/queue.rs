@@ -7,10 +7,9 @@ use std::{sync::Arc, time::Duration};
 use keelson_api::Str;
 use tokio::time::Instant;
 
+use crate::config::Backoff;
 use crate::plugin::{Candidate, Changes};
 
-const FIRST_BACKOFF: Duration = Duration::from_millis(50);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 /// After refused pods are woken, the next waking waits this long for each, which bounds the CPU that they take.
 const REST_PER_WOKEN_POD: Duration = Duration::from_millis(1);
 
@@ -25,6 +24,8 @@ enum State {
     BackingOff(Instant),
     /// Assumed to be on this node, until the pod is seen there or its binding fails.
     Binding(Str),
+    /// Until its victims have been told to go.
+    Preempting,
 }
 
 struct Entry {
@@ -39,7 +40,8 @@ struct Entry {
 pub struct Queue {
     entries: HashMap<Str, Entry>,
     ready: BTreeMap<Turn, Str>,
-    parked: BTreeSet<Str>,
+    /// By what they wait for.
+    parked: BTreeMap<Changes, BTreeSet<Str>>,
     backing_off: BTreeSet<(Instant, Str)>,
     arrivals: u64,
     /// What has happened since parked pods were last woken.
@@ -64,6 +66,10 @@ impl Queue {
         }
     }
 
+    pub fn contains(&self, uid: &str) -> bool {
+        self.entries.contains_key(uid)
+    }
+
     /// Gives the pod and the node that it was assumed to be on, if any.
     pub fn remove(&mut self, uid: &Str) -> Option<(Arc<Candidate>, Str)> {
         self.unlist(uid);
@@ -72,7 +78,8 @@ impl Queue {
     }
 
     pub fn note(&mut self, changes: Changes) {
-        self.changes = self.changes | changes.when(!self.parked.is_empty());
+        let is_awaited = self.parked.iter().any(|(awaited, pods)| awaited.overlaps(changes) && !pods.is_empty());
+        self.changes = self.changes | changes.when(is_awaited);
     }
 
     /// The pod whose turn it is. It stays first until it is parked or assumed.
@@ -89,9 +96,8 @@ impl Queue {
     /// All are woken together, so that freed room goes to the highest rank.
     fn wake_parked(&mut self, now: Instant) {
         let changes = std::mem::take(&mut self.changes);
-        let is_concerned = |entry: &Entry| matches!(entry.state, State::Parked(awaited) if awaited.overlaps(changes));
-        let woken: Vec<Str> =
-            self.parked.iter().filter(|uid| self.entries.get(*uid).is_some_and(is_concerned)).cloned().collect();
+        let concerned = self.parked.iter().filter(|(awaited, _)| awaited.overlaps(changes));
+        let woken: Vec<Str> = concerned.flat_map(|(_, pods)| pods).cloned().collect();
         woken.iter().for_each(|uid| self.set_state(uid, State::Ready));
         self.resting_until = Some(now + REST_PER_WOKEN_POD * u32::try_from(woken.len()).unwrap_or(u32::MAX));
     }
@@ -110,15 +116,28 @@ impl Queue {
         self.set_state(uid, State::Binding(node));
     }
 
-    /// Gives what [`Self::remove`] does, if the pod was still waiting for its binding.
-    pub fn back_off(&mut self, uid: &Str, now: Instant) -> Option<(Arc<Candidate>, Str)> {
+    pub fn begin_preemption(&mut self, uid: &Str) {
+        self.set_state(uid, State::Preempting);
+    }
+
+    pub fn end_preemption(&mut self, uid: &Str) {
+        if self.entries.get(uid).is_some_and(|entry| entry.state == State::Preempting) {
+            self.set_state(uid, State::Ready);
+        }
+    }
+
+    /// After a binding or a preemption has failed. Gives what [`Self::remove`] does.
+    pub fn back_off(&mut self, uid: &Str, backoff: Backoff, now: Instant) -> Option<(Arc<Candidate>, Str)> {
         let entry = self.entries.get_mut(uid)?;
-        let State::Binding(node) = entry.state.clone() else { return None };
-        let pause = FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(entry.failures)).min(LONGEST_BACKOFF);
+        let assumed = match &entry.state {
+            State::Binding(node) => Some((entry.candidate.clone(), node.clone())),
+            State::Preempting => None,
+            _ => return None,
+        };
+        let pause = backoff.first.saturating_mul(2_u32.saturating_pow(entry.failures)).min(backoff.longest);
         entry.failures = entry.failures.saturating_add(1);
-        let candidate = entry.candidate.clone();
         self.set_state(uid, State::BackingOff(now + pause));
-        Some((candidate, node))
+        assumed
     }
 
     fn set_state(&mut self, uid: &Str, state: State) {
@@ -126,9 +145,9 @@ impl Queue {
         let Some(entry) = self.entries.get_mut(uid) else { return };
         match state {
             State::Ready => self.ready.extend([(entry.turn, uid.clone())]),
-            State::Parked(_) => self.parked.extend([uid.clone()]),
+            State::Parked(awaited) => self.parked.entry(awaited).or_default().extend([uid.clone()]),
             State::BackingOff(until) => self.backing_off.extend([(until, uid.clone())]),
-            State::Binding(_) => {}
+            State::Binding(_) | State::Preempting => {}
         }
         entry.state = state;
     }
@@ -137,9 +156,9 @@ impl Queue {
         let Some(entry) = self.entries.get(uid) else { return };
         match entry.state {
             State::Ready => _ = self.ready.remove(&entry.turn),
-            State::Parked(_) => _ = self.parked.remove(uid),
+            State::Parked(awaited) => _ = self.parked.entry(awaited).or_default().remove(uid),
             State::BackingOff(until) => _ = self.backing_off.remove(&(until, uid.clone())),
-            State::Binding(_) => {}
+            State::Binding(_) | State::Preempting => {}
         }
     }
 }

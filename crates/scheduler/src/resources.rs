@@ -1,7 +1,9 @@
 //! What pods ask for and nodes offer, reduced once to integers.
 
+use std::borrow::Cow;
+
 use keelson_api::Str;
-use keelson_api::core::v1::{Container, PodSpec};
+use keelson_api::core::v1::{Container, ContainerStatus, Pod, PodSpec, Volume};
 use keelson_api::pod::ResourceList;
 
 /// What scoring assumes of a container that requests nothing, so that such pods spread too.
@@ -30,6 +32,15 @@ impl Amounts {
             }
         }
         amounts
+    }
+
+    pub fn get(&self, name: &str) -> i64 {
+        match name {
+            "cpu" => self.cpu,
+            "memory" => self.memory,
+            "pods" => self.pods,
+            _ => self.other(name),
+        }
     }
 
     pub fn other(&self, name: &str) -> i64 {
@@ -73,10 +84,51 @@ pub struct Demand {
     pub nominal_cpu: i64,
     pub nominal_memory: i64,
     pub ports: Vec<HostPort>,
+    /// Those that are attached to the node, or may be.
+    pub volumes: i64,
+}
+
+fn statuses(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
+    pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses)
+}
+
+/// The requests that the container runs with, if its node has not carried out a resize.
+fn outdated_requests<'a>(pod: &'a Pod, container: &Container) -> Option<&'a ResourceList> {
+    let running = &statuses(pod).find(|status| status.name == container.name)?.resources.as_ref()?.requests;
+    (*running != container.resources.requests).then_some(running)
+}
+
+pub fn is_resizing(pod: &Pod) -> bool {
+    pod.spec.all_containers().any(|container| outdated_requests(pod, container).is_some())
+}
+
+/// In mid-resize a container counts at the larger of its two sizes, unless its node has refused the new one.
+fn effective_spec(pod: &Pod) -> Cow<'_, PodSpec> {
+    if !is_resizing(pod) {
+        return Cow::Borrowed(&pod.spec);
+    }
+    let is_refused = pod.condition("PodResizePending").is_some_and(|held| held.reason == "Infeasible");
+    let mut spec = pod.spec.clone();
+    for container in spec.init_containers.iter_mut().chain(&mut spec.containers) {
+        for (name, &running) in outdated_requests(pod, container).into_iter().flatten() {
+            let asked = container.resources.requests.get(name).filter(|_| !is_refused).copied();
+            container.resources.requests.insert(name.clone(), asked.map_or(running, |asked| asked.max(running)));
+        }
+    }
+    Cow::Owned(spec)
+}
+
+fn is_attached(volume: &Volume) -> bool {
+    let source = &volume.volume_source;
+    source.persistent_volume_claim.is_some()
+        || source.ephemeral.is_some()
+        || source.iscsi.is_some()
+        || source.fc.is_some()
 }
 
 impl Demand {
-    pub fn of(spec: &PodSpec) -> Self {
+    pub fn of(pod: &Pod) -> Self {
+        let spec = effective_spec(pod);
         let requests = Amounts { pods: 1, ..Amounts::of(&spec.total_requests()) };
         let running = spec.init_containers.iter().filter(|container| container.is_sidecar()).chain(&spec.containers);
         let nominal = |name: &str, requested: i64, each: i64| {
@@ -98,6 +150,7 @@ impl Demand {
             nominal_cpu: nominal("cpu", requests.cpu, NOMINAL_MILLICORES),
             nominal_memory: nominal("memory", requests.memory, NOMINAL_BYTES),
             ports: ports.collect(),
+            volumes: spec.volumes.iter().map(|volume| i64::from(is_attached(volume))).sum(),
             requests,
         }
     }
@@ -107,5 +160,13 @@ impl Demand {
         self.nominal_cpu = self.nominal_cpu.saturating_add(more.nominal_cpu);
         self.nominal_memory = self.nominal_memory.saturating_add(more.nominal_memory);
         self.ports.extend_from_slice(&more.ports);
+        self.volumes += more.volumes;
+    }
+
+    /// Sums saturate, so they are made anew rather than reduced.
+    pub fn sum<'a>(all: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut total = Self::default();
+        all.into_iter().for_each(|demand| total.add(demand));
+        total
     }
 }

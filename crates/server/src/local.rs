@@ -9,6 +9,7 @@ use keelson_api::meta::v1::DeleteOptions;
 use keelson_api::user::User;
 use keelson_api::{ApiError, ApiResult, FieldSelector, Object, Shared, Str};
 use keelson_auth::Access;
+use keelson_client::remote::Remote;
 use keelson_client::{Discovered, Listing, Patch, Selection, Target, Transport, Watch, WatchEvent};
 
 use crate::audit::Trail;
@@ -23,6 +24,12 @@ pub(crate) struct Local {
 impl Local {
     pub(crate) fn new(pipeline: Arc<Pipeline>, user: User, manager: &str) -> Self {
         Self { pipeline, user: Arc::new(user), manager: manager.into() }
+    }
+
+    fn elsewhere(&self, verb: &str, target: Target<'_>) -> ApiResult<Option<Remote>> {
+        let Target { resource, namespace, name, subresource } = target;
+        let address = Address { name, subresource, ..Address::of(resource, namespace) };
+        self.pipeline.elsewhere(&self.user, &self.manager, verb, address)
     }
 
     fn begin(&self, verb: &str, target: Target<'_>) -> ApiResult<Call> {
@@ -95,11 +102,17 @@ fn query(selection: &Selection) -> ApiResult<ListQuery> {
 #[async_trait]
 impl Transport for Local {
     async fn get(&self, target: Target<'_>) -> ApiResult<Shared> {
+        if let Some(remote) = self.elsewhere("get", target)? {
+            return remote.get(target).await;
+        }
         let call = self.begin("get", target)?;
         concluded_with(&call, 200, self.pipeline.get(&call).await)
     }
 
     async fn list(&self, target: Target<'_>, selection: &Selection) -> ApiResult<Listing> {
+        if let Some(remote) = self.elsewhere("list", target)? {
+            return remote.list(target, selection).await;
+        }
         let query = query(selection)?;
         let call = self.begin_selected("list", target, Some(&query.fields))?;
         let listed = self.pipeline.list(&call, &query).await;
@@ -108,6 +121,9 @@ impl Transport for Local {
     }
 
     async fn watch(&self, target: Target<'_>, selection: &Selection, revision: u64) -> ApiResult<Box<dyn Watch>> {
+        if let Some(remote) = self.elsewhere("watch", target)? {
+            return remote.watch(target, selection, revision).await;
+        }
         let query = ListQuery { version: Some(revision), ..query(selection)? };
         let call = self.begin_selected("watch", target, Some(&query.fields))?;
         Ok(Box::new(concluded(&call, 200, self.pipeline.watch(&call, &query).await, |_, _| ())?))
@@ -119,6 +135,9 @@ impl Transport for Local {
     }
 
     async fn update(&self, target: Target<'_>, object: Box<dyn Object>) -> ApiResult<Shared> {
+        if let Some(remote) = self.elsewhere("update", target)? {
+            return remote.update(target, object).await;
+        }
         let call = self.begin_with_body("update", target, &*object)?;
         concluded_with(
             &call,
@@ -128,6 +147,9 @@ impl Transport for Local {
     }
 
     async fn patch(&self, target: Target<'_>, patch: Patch) -> ApiResult<Shared> {
+        if let Some(remote) = self.elsewhere("patch", target)? {
+            return remote.patch(target, patch).await;
+        }
         let (call, is_apply) = (self.begin("patch", target)?, matches!(patch, Patch::Apply { .. }));
         let updated = self.pipeline.update(&call, &patch.into()).await.map(|updated| updated.object);
         // What is applied in process comes from a user's manifest, and the log is the only way back to them.
@@ -140,6 +162,9 @@ impl Transport for Local {
     }
 
     async fn delete(&self, target: Target<'_>, options: DeleteOptions) -> ApiResult<Option<Shared>> {
+        if let Some(remote) = self.elsewhere("delete", target)? {
+            return remote.delete(target, options).await;
+        }
         let mut call = self.begin("delete", target)?;
         call.options.dry_run = !options.dry_run.is_empty();
         concluded_with(&call, 200, self.pipeline.delete(&call, &options).await.map(|deletion| deletion.object))
@@ -150,9 +175,28 @@ impl Transport for Local {
         let (endpoints, mut seen) = (self.pipeline.catalog.endpoints(), HashSet::new());
         // Following a custom resource in the version that is stored takes no conversion.
         let stored = endpoints.iter().filter(|one| one.custom().is_some_and(|version| version.spec().storage));
-        let preferred = stored.chain(&endpoints).filter(|one| seen.insert((&one.resource.group, &one.resource.plural)));
         let verbs = |verbs: &[&str]| verbs.iter().map(|&verb| verb.into()).collect();
-        Ok(preferred.map(|one| Discovered { resource: one.resource.clone(), verbs: verbs(one.facts.verbs) }).collect())
+        let own = stored
+            .chain(&endpoints)
+            .map(|one| Discovered { resource: one.resource.clone(), verbs: verbs(one.facts.verbs) });
+        let all = own.chain(self.pipeline.remote_resources());
+        Ok(all.filter(|one| seen.insert((one.resource.group.clone(), one.resource.plural.clone()))).collect())
+    }
+
+    async fn read_path(&self, segments: &[&str], query: &[(&str, &str)]) -> ApiResult<serde_json::Value> {
+        let ["apis", group, version, "namespaces", namespace, plural, rest @ ..] = segments else {
+            return Err(ApiError::no_such_path());
+        };
+        let [name, subresource] = [0, 1].map(|at| rest.get(at).copied().unwrap_or_default());
+        let address = Address { group, version, plural, namespace, name, subresource, ..Address::default() };
+        let remote = self.pipeline.elsewhere(
+            &self.user,
+            &self.manager,
+            if name.is_empty() { "list" } else { "get" },
+            address,
+        )?;
+        let unserved = || ApiError::new(404, "NotFound", format_args!("no APIService provides {group}/{version}"));
+        remote.ok_or_else(unserved)?.read_path(segments, query).await
     }
 }
 

@@ -1,36 +1,26 @@
 //! HTTP/2 connections to one server, opened when needed and again when lost.
 
-use std::{error::Error, fmt::Write, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
+use async_trait::async_trait;
 use bytes::Bytes;
-use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
-use http::{HeaderValue, Request, Response, StatusCode};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Incoming;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
+use http::{HeaderValue, Request, Response};
+use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use keelson_api::{ApiError, ApiResult};
 use tokio::{net::TcpStream, sync::Mutex, time::timeout};
 use tokio_rustls::TlsConnector;
 
+use super::carrier::{Body, Carrier, Failure};
 use super::kubeconfig::{Settings, Token};
 use super::request::Call;
-use super::wire::{self, Format};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A little longer than servers allow themselves.
-const CALL_TIMEOUT: Duration = Duration::from_secs(70);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 /// Servers allow at least 100. A request beyond their limit would wait for a watch to end.
 const STREAMS_PER_CONNECTION: usize = 96;
-const LARGEST_REPLY: usize = 1 << 30;
-const THROTTLED_ATTEMPTS: usize = 5;
-const LONGEST_THROTTLE_SECONDS: u64 = 5;
-/// The cause of an error that is not the server's answer.
-pub const CONNECTION_FAILED: &str = "ConnectionFailed";
-
-type Failure = Box<dyn Error + Send + Sync>;
 
 pub struct Server {
     pub settings: Settings,
@@ -41,64 +31,13 @@ pub struct Server {
 #[derive(Clone)]
 struct Link(Arc<SendRequest<Full<Bytes>>>);
 
-pub struct Reply {
-    pub format: Format,
-    pub body: Bytes,
-}
-
-/// A response whose body is still arriving.
-pub struct Streaming {
-    pub format: Format,
-    pub body: Incoming,
-    _link: Link,
-}
-
-pub fn broken(what: &str, error: &dyn Error) -> ApiError {
-    let mut message = format!("{what}: {error}");
-    for cause in std::iter::successors(error.source(), |cause| (*cause).source()) {
-        let _ = write!(message, ": {cause}");
-    }
-    ApiError::unavailable(&message).with_cause(CONNECTION_FAILED, "", error)
-}
-
-impl Server {
-    pub fn new(settings: Settings) -> Self {
-        Self { settings, links: Mutex::default() }
+#[async_trait]
+impl Carrier for Server {
+    fn destination(&self) -> String {
+        format!("the API server at {}", self.settings.url)
     }
 
-    pub async fn call(&self, call: &Call) -> ApiResult<Reply> {
-        let Streaming { format, body, _link } = self.stream(call).await?;
-        Ok(Reply { format, body: self.within(CALL_TIMEOUT, collect(body)).await? })
-    }
-
-    /// A request is sent again only if the server turned it away untouched, for being busy.
-    pub async fn stream(&self, call: &Call) -> ApiResult<Streaming> {
-        let mut attempts = 1..THROTTLED_ATTEMPTS;
-        loop {
-            let (response, link) = self.within(CALL_TIMEOUT, self.send(call)).await?;
-            let (head, body) = response.into_parts();
-            let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
-            let format = Format::of(header(CONTENT_TYPE).unwrap_or_default());
-            if head.status.is_success() {
-                return Ok(Streaming { format, body, _link: link });
-            }
-            let body = self.within(CALL_TIMEOUT, collect(body)).await?;
-            let pause = header(RETRY_AFTER).and_then(|seconds| seconds.parse().ok());
-            match pause
-                .filter(|seconds| head.status == StatusCode::TOO_MANY_REQUESTS && *seconds <= LONGEST_THROTTLE_SECONDS)
-            {
-                Some(seconds) if attempts.next().is_some() => tokio::time::sleep(Duration::from_secs(seconds)).await,
-                _ => return Err(wire::refusal(head.status, format, &body)),
-            }
-        }
-    }
-
-    async fn within<T>(&self, limit: Duration, work: impl Future<Output = Result<T, Failure>>) -> ApiResult<T> {
-        let outcome = timeout(limit, work).await.unwrap_or_else(|_| Err(format!("no answer within {limit:?}").into()));
-        outcome.map_err(|error| broken(&format!("cannot reach the API server at {}", self.settings.url), &*error))
-    }
-
-    async fn send(&self, call: &Call) -> Result<(Response<Incoming>, Link), Failure> {
+    async fn send(&self, call: &Call) -> Result<Response<Body>, Failure> {
         let mut request = Request::builder()
             .method(&call.method)
             .uri(format!("{}{}", self.settings.url, call.path))
@@ -112,7 +51,19 @@ impl Server {
             None => request.body(Full::default())?,
         };
         let link = self.link().await?;
-        Ok((SendRequest::clone(&link.0).send_request(request).await?, link))
+        let response = SendRequest::clone(&link.0).send_request(request).await?;
+        // The body holds the link, since it occupies a stream for as long as it lives.
+        let holding = move |error| {
+            let _ = &link;
+            Failure::from(error)
+        };
+        Ok(response.map(|body| body.map_err(holding).boxed_unsync()))
+    }
+}
+
+impl Server {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, links: Mutex::default() }
     }
 
     async fn link(&self) -> Result<Link, Failure> {
@@ -145,10 +96,6 @@ impl Server {
         tokio::spawn(connection);
         Ok(Link(Arc::new(sender)))
     }
-}
-
-async fn collect(body: Incoming) -> Result<Bytes, Failure> {
-    Ok(Limited::new(body, LARGEST_REPLY).collect().await?.to_bytes())
 }
 
 /// A token file is read for each request, because such tokens are rotated.

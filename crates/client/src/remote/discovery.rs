@@ -5,13 +5,13 @@ use keelson_api::meta::v1::{APIGroupList, APIResourceList};
 use keelson_api::reflect::Struct;
 use keelson_api::{ApiResult, Resource, json};
 
-use super::connection::{CONNECTION_FAILED, Server};
+use super::carrier::{CONNECTION_FAILED, Carrier};
 use super::request::Call;
 use super::wire::garbled;
 use crate::Discovered;
 
 /// A resource that its group's preferred version lacks is given in the next that has it.
-pub async fn discover(server: &Server) -> ApiResult<Vec<Discovered>> {
+pub async fn discover(server: &(dyn Carrier + 'static)) -> ApiResult<Vec<Discovered>> {
     let mut found = Vec::new();
     add(&mut found, "", "v1", fetch(server, &["api", "v1"]).await?);
     for mut group in fetch::<APIGroupList>(server, &["apis"]).await?.groups {
@@ -28,7 +28,7 @@ pub async fn discover(server: &Server) -> ApiResult<Vec<Discovered>> {
     Ok(found)
 }
 
-async fn fetch<T: Struct + Default>(server: &Server, path: &[&str]) -> ApiResult<T> {
+async fn fetch<T: Struct + Default>(server: &(dyn Carrier + 'static), path: &[&str]) -> ApiResult<T> {
     json::parse(&server.call(&Call::at(Method::GET, path)?).await?.body).map_err(garbled)
 }
 

@@ -2,6 +2,7 @@
 //!
 //! A resource that has no built-in type is read as [`PartialObjectMetadata`], and changed by patches.
 
+mod carrier;
 mod connection;
 mod discovery;
 mod kubeconfig;
@@ -17,9 +18,12 @@ use keelson_api::meta::v1::{DeleteOptions, PartialObjectMetadata};
 use keelson_api::{ApiError, ApiResult, Kind, Object, Shared, json, protobuf};
 use serde_json::Value;
 
-use self::connection::{Reply, Server};
+use self::carrier::Reply;
+pub use self::carrier::{Body, Carrier, Failure};
+use self::connection::Server;
 pub use self::kubeconfig::KubeconfigError;
-use self::request::{Call, JSON};
+pub use self::request::Call;
+use self::request::JSON;
 use self::watch::Stream;
 use crate::{Client, Discovered, Listing, Patch, Selection, Target, Transport, Watch};
 
@@ -44,16 +48,20 @@ impl Connector {
 
     /// Its writes are made under this field manager.
     pub fn client(&self, manager: &str) -> Client {
-        Client::new(Arc::new(Remote { server: self.0.clone(), manager: manager.into() }))
+        Client::new(Arc::new(Remote::new(self.0.clone(), manager)))
     }
 }
 
-struct Remote {
-    server: Arc<Server>,
+pub struct Remote {
+    server: Arc<dyn Carrier>,
     manager: String,
 }
 
 impl Remote {
+    pub fn new(server: Arc<dyn Carrier>, manager: &str) -> Self {
+        Self { server, manager: manager.into() }
+    }
+
     async fn write(&self, call: Call, target: Target<'_>, mut object: Box<dyn Object>) -> ApiResult<Shared> {
         if object.downcast_ref::<PartialObjectMetadata>().is_some() {
             let message =
@@ -139,7 +147,7 @@ impl Transport for Remote {
     }
 
     async fn discover(&self) -> ApiResult<Vec<Discovered>> {
-        discovery::discover(&self.server).await
+        discovery::discover(&*self.server).await
     }
 
     async fn read_path(&self, segments: &[&str], query: &[(&str, &str)]) -> ApiResult<Value> {

@@ -9,7 +9,7 @@ use http_body_util::BodyExt;
 use keelson_api::{ApiResult, DecodeError, Resource};
 use tokio::time::{Instant, timeout_at};
 
-use super::connection::{Streaming, broken};
+use super::carrier::{Streaming, broken};
 use super::wire::{self, Format, garbled};
 use crate::{Target, Watch, WatchEvent};
 
@@ -24,7 +24,7 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn new(resource: Resource, response: Streaming, seconds: u64) -> Self {
+    pub(super) fn new(resource: Resource, response: Streaming, seconds: u64) -> Self {
         let deadline = Instant::now() + Duration::from_secs(seconds + OVERTIME_SECONDS);
         Self { decoder: Decoder::new(resource, response.format), response, deadline }
     }
@@ -41,7 +41,7 @@ impl Watch for Stream {
             let Ok(Some(frame)) = timeout_at(self.deadline, self.response.body.frame()).await else {
                 return Ok(events);
             };
-            let frame = frame.map_err(|error| broken("the watch broke off", &error))?;
+            let frame = frame.map_err(|error| broken("the watch broke off", &*error))?;
             self.decoder.buffer.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
         }
     }

@@ -5,6 +5,7 @@ mod harness;
 
 mod access;
 mod api;
+mod control;
 mod durability;
 mod extensions;
 mod node;

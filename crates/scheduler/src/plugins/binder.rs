@@ -8,6 +8,7 @@ use keelson_client::Client;
 
 use crate::Plugin;
 
+#[derive(Default)]
 pub struct DefaultBinder;
 
 #[async_trait]

@@ -2,20 +2,20 @@
 
 use keelson_api::Str;
 
-use crate::{Candidate, Changes, Cluster, Filter, NodeInfo, Plugin};
+use crate::{Candidate, Changes, Cluster, Filter, Plugin, Trial};
 
+#[derive(Default)]
 pub struct NodePorts;
 
 impl Plugin for NodePorts {
     fn filter<'a>(&'a self, candidate: &'a Candidate, _: &'a Cluster) -> Result<Option<Filter<'a>>, Str> {
-        let wanted = &candidate.demand.ports;
-        let free =
-            |info: &NodeInfo| !info.load.total.ports.iter().any(|taken| wanted.iter().any(|port| port.collides(taken)));
+        let wanted = &candidate.resident.demand.ports;
+        let free = |trial: &Trial| !trial.used.ports.iter().any(|taken| wanted.iter().any(|port| port.collides(taken)));
         let reason = "node(s) didn't have free ports for the requested pod ports";
-        Ok((!wanted.is_empty()).then(|| Filter::with_reason(reason, free)))
+        Ok((!wanted.is_empty()).then(|| Filter::with_reason(reason, free).reusable()))
     }
 
-    fn retry_on(&self) -> Changes {
+    fn retry_on(&self, _: &Candidate) -> Changes {
         Changes::ROOM
     }
 }

@@ -4,15 +4,17 @@ use keelson_api::core::v1::Pod;
 
 use crate::plugin::Plugin;
 
+#[derive(Default)]
 pub struct PrioritySort;
 
 impl Plugin for PrioritySort {
-    fn rank(&self, pod: &Pod) -> Option<i64> {
-        Some(pod.spec.priority.unwrap_or(0).into())
+    fn rank(&self, pod: &Pod) -> i64 {
+        pod.spec.priority.unwrap_or(0).into()
     }
 }
 
 /// The API server gives a gated pod its condition.
+#[derive(Default)]
 pub struct SchedulingGates;
 
 impl Plugin for SchedulingGates {

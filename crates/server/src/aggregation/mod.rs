@@ -2,6 +2,7 @@
 
 pub(crate) mod availability;
 mod discovery;
+mod inward;
 pub(crate) mod registration;
 
 use std::collections::HashMap;

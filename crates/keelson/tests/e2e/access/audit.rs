@@ -10,6 +10,7 @@ apiVersion: audit.k8s.io/v1\r
 kind: Policy\r
 omitStages: [RequestReceived]\r
 rules:\r
+- {level: None, users: ['system:apiserver']}\r
 - {level: Metadata, resources: [{group: '', resources: [secrets]}]}\r
 - {level: RequestResponse, resources: [{group: '', resources: [configmaps]}]}\r
 ";

@@ -48,7 +48,8 @@ items:
 #[test]
 fn schemas_and_levels_take_every_verb_and_the_mandatory_ones_come_back() {
     with_api(|api| {
-        let status = json!({"conditions": [{"type": "Tried", "status": "True"}]});
+        let status =
+            json!({"conditions": [{"type": "Tried", "status": "True", "lastTransitionTime": "2020-01-01T00:00:00Z"}]});
         let level = yaml("{metadata: {name: a}, spec: {type: Limited, limited: {limitResponse: {type: Reject}}}}");
         exercise(api, &format!("{FLOW_CONTROL}/prioritylevelconfigurations"), level, status.clone());
         let schema = yaml("{metadata: {name: a}, spec: {priorityLevelConfiguration: {name: global-default}}}");

@@ -22,7 +22,7 @@ items:
 - {apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: greeter},
    rules: [{apiGroups: [a.test, ''], resources: [greetings, greetings/status, configmaps], verbs: [list, watch, create, patch]}]}
 - {apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: greeter},
-   roleRef: {kind: Role, name: greeter}, subjects: [{kind: ServiceAccount, name: greeter}]}";
+   roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: greeter}, subjects: [{kind: ServiceAccount, name: greeter}]}";
 
 fn greetings() -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk("a.test", "v1", "Greeting"))

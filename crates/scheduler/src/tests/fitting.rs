@@ -1,65 +1,9 @@
-use std::{sync::Arc, time::Duration};
+//! What follows from one node and its pods, and when a refused pod is tried again.
 
-use keelson_api::core::v1::Pod;
-use keelson_api::{ObjectKey, Served, Str, Time, yaml};
-use tokio::time::Instant;
+use keelson_api::{ObjectKey, Time};
 
-use crate::planner::{Decision, Input, Planner};
-use crate::{Candidate, Explanations, Plugin, Profile, ProfileError, Registry, report};
-
-fn named<T: Served>(name: &str, text: &str) -> T {
-    let mut object: T = yaml::parse(&format!("{{{text}}}")).unwrap();
-    (object.meta_mut().name, object.meta_mut().uid) = (name.into(), name.into());
-    object
-}
-
-/// It has four cores and 4 GiB, unless `text` gives a status.
-fn node(name: &str, text: &str) -> Input {
-    let status = if text.contains("status:") { "" } else { "status: {allocatable: {cpu: 4, memory: 4Gi, pods: 9}}, " };
-    Input::Node(Arc::new(named(name, &format!("{status}{text}"))))
-}
-
-fn pod_with(name: &str, spec: &str) -> Arc<Pod> {
-    let scheduler = if spec.contains("schedulerName") { "" } else { "schedulerName: default-scheduler, " };
-    Arc::new(named(name, &format!("spec: {{{scheduler}{spec}}}")))
-}
-
-fn pod(name: &str, spec: &str) -> Input {
-    Input::Pod(pod_with(name, spec))
-}
-
-fn asking(requests: &str) -> String {
-    format!("containers: [{{resources: {{requests: {{{requests}}}}}}}]")
-}
-
-/// Each round gives the planner its inputs a second after the last, and names all that it then decides.
-#[track_caller]
-fn check_with<const N: usize>(registry: &Registry, profile: &Profile, rounds: [(Vec<Input>, &str); N]) -> Explanations {
-    let (explanations, mut now) = (Explanations::default(), Instant::now());
-    let framework = Arc::new(registry.build(profile).unwrap());
-    let mut planner = Planner::new(framework.clone(), explanations.clone(), fastrand::Rng::with_seed(1));
-    for (inputs, expected) in rounds {
-        now += Duration::from_secs(1);
-        inputs.into_iter().for_each(|input| planner.observe(input, now));
-        let decisions = std::iter::from_fn(|| planner.decide(now)).map(|decision| match decision {
-            Decision::Bind(pod, node) => {
-                let warned = if framework.caveats(&pod).is_empty() { "" } else { " with a warning" };
-                format!("{} on {node}{warned}", pod.metadata.name)
-            }
-            Decision::Refuse(pod) => {
-                let why = explanations.get(&pod.metadata.key(), &pod.metadata.uid).unwrap().to_string();
-                format!("{}: {}", pod.metadata.name, why.split_once(": ").unwrap().1)
-            }
-        });
-        assert_eq!(decisions.collect::<Vec<_>>().join("; "), expected);
-    }
-    explanations
-}
-
-#[track_caller]
-fn check<const N: usize>(rounds: [(Vec<Input>, &str); N]) -> Explanations {
-    check_with(&Registry::built_in(), &Profile::default(), rounds)
-}
+use super::*;
+use crate::report::{self, Report};
 
 #[test]
 fn room_goes_to_the_highest_priority_and_assumed_pods_take_it_up() {
@@ -87,7 +31,7 @@ fn a_failed_binding_frees_the_room_and_backs_off() {
     let whole = asking("cpu: 4");
     check([
         (vec![node("a", ""), pod("p", &whole)], "p on a"),
-        (vec![Input::BindFailed("p".into())], ""),
+        (vec![Input::Failed("p".into())], ""),
         (vec![], "p on a"),
         (vec![node("b", ""), pod("p", &format!("nodeName: b, {whole}")), pod("q", &whole)], "q on a"),
     ]);
@@ -179,56 +123,36 @@ fn gated_and_foreign_pods_are_left_alone() {
 }
 
 #[test]
-fn what_is_not_enforced_is_said() {
-    let rule = |kind: &str, strength: &str| {
-        format!("affinity: {{{kind}: {{{strength}DuringSchedulingIgnoredDuringExecution: [{{}}]}}}}")
-    };
-    let spread = |when: &str| format!("topologySpreadConstraints: [{{whenUnsatisfiable: {when}}}]");
+fn a_pod_that_needs_what_is_not_built_says_so() {
     for (spec, name) in [
-        (rule("podAffinity", "required"), "required pod affinity"),
-        (rule("podAntiAffinity", "required"), "required pod anti-affinity"),
-        (spread("DoNotSchedule"), "DoNotSchedule topology spread"),
-        ("volumes: [{persistentVolumeClaim: {}}]".into(), "persistent volume claims"),
-        ("volumes: [{ephemeral: {}}]".into(), "ephemeral volume claims"),
-        ("resourceClaims: [{}]".into(), "resource claims"),
+        ("volumes: [{persistentVolumeClaim: {}}]", "persistent volume claims"),
+        ("volumes: [{ephemeral: {}}]", "ephemeral volume claims"),
+        ("resourceClaims: [{}]", "resource claims"),
     ] {
         let message = format!("p: this scheduler does not support {name} yet; do without, or set spec.nodeName.");
-        check([(vec![node("a", ""), pod("p", &spec)], &message), (vec![node("b", "")], "")]);
+        check([(vec![node("a", ""), pod("p", spec)], &message), (vec![node("b", "")], "")]);
     }
-    for spec in [rule("podAffinity", "preferred"), rule("podAntiAffinity", "preferred"), spread("ScheduleAnyway")] {
-        check([(vec![node("a", ""), pod("p", &spec)], "p on a with a warning")]);
-    }
-    let urgent = pod("p", &format!("priority: 9, {}", asking("cpu: 5")));
-    let message = "p: 1 Insufficient cpu. This scheduler does not preempt pods of lower priority yet.";
-    check([(vec![node("a", ""), urgent], message)]);
 }
 
 #[test]
-fn a_registered_plugin_takes_part_and_gets_its_reservations_back() {
-    #[derive(Default)]
-    struct OneSeat(parking_lot::Mutex<Option<Str>>);
-    impl Plugin for OneSeat {
-        fn reserve(&self, candidate: &Candidate, _: &str) -> Result<(), Str> {
-            let name = &candidate.pod.metadata.name;
-            if *self.0.lock().get_or_insert(name.clone()) == name { Ok(()) } else { Err("taken".into()) }
-        }
-        fn unreserve(&self, candidate: &Candidate, _: &str) {
-            self.0.lock().take_if(|seated| *seated == candidate.pod.metadata.name);
-        }
-    }
-    let (mut registry, mut profile) = (Registry::built_in(), Profile::default());
-    profile.plugins.push(("OneSeat".into(), 0));
-    assert!(matches!(registry.build(&profile), Err(ProfileError::Unknown { name, .. }) if name == "OneSeat"));
-    registry.register("OneSeat", || Box::new(OneSeat::default()));
-    let first = (vec![node("a", ""), pod("p", ""), pod("q", "")], "p on a; q: taken.");
-    check_with(&registry, &profile, [first, (vec![Input::BindFailed("p".into()), pod("r", "")], "r on a")]);
-    profile.plugins.push(("OneSeat".into(), 0));
-    assert_eq!(registry.build(&profile).err(), Some(ProfileError::Repeated("OneSeat".into())));
+fn a_large_image_draws_its_pods_under_either_spelling() {
+    let holding = "status: {allocatable: {cpu: 4, memory: 4Gi, pods: 9},
+        images: [{names: ['docker.io/library/big:latest'], sizeBytes: 1900000000}]}";
+    let using = |name, image: &str| pod(name, &format!("containers: [{{image: '{image}'}}]"));
+    check([
+        (vec![node("a", ""), node("b", holding), pod("busy", &format!("nodeName: b, {}", asking("cpu: 1")))], ""),
+        (
+            vec![using("p", "big"), using("q", "docker.io/library/big:latest"), using("r", "big:2")],
+            "p on b; q on b; r on a",
+        ),
+    ]);
 }
 
 #[test]
 fn the_condition_is_written_only_when_it_says_something_new() {
-    let mark = |pod: &Pod, message, at| report::marked(pod, "Unschedulable", message, Time::from_unix(at));
+    let mark = |pod: &Pod, message, at| {
+        report::marked(pod, Report { reason: "Unschedulable", message, nominated: "" }, Time::from_unix(at))
+    };
     let marked = mark(&pod_with("p", ""), "full", 1).unwrap();
     assert_eq!(mark(&marked, "full", 2), None);
     let conditions = mark(&marked, "tainted", 2).unwrap().status.conditions;
