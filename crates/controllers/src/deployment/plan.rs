@@ -33,7 +33,12 @@ pub fn plan(deployment: &Deployment, seen: &Seen) -> Plan {
     let bounds = Bounds::of(deployment);
     let rescales = deployment.spec.paused || sets.iter().any(|set| was_sized_for_another_count(set, bounds));
     let sizes = if rescales {
-        sizing::rescale(bounds, &sets.iter().map(size).collect::<Vec<_>>(), new)
+        let before: Vec<Size> = sets.iter().map(size).collect();
+        let sizes = sizing::rescale(bounds, &before, new);
+        if sizing::is_premature(&before, &sizes) {
+            return status::report(deployment, &sets, new, seen.now).0;
+        }
+        sizes
     } else {
         let (mut sizes, new_size) = roll_out(deployment, &sets, new, seen);
         if let Some(new_size) = new_size {
@@ -79,6 +84,7 @@ fn size(set: &ReplicaSet) -> Size {
         present: set.status.replicas.into(),
         available: set.status.available_replicas.min(wanted(set)).into(),
         sized_for: noted(set, MAX_REPLICAS),
+        is_unobserved: set.status.observed_generation < set.metadata.generation,
     }
 }
 

@@ -20,6 +20,8 @@ pub struct Size {
     pub available: i64,
     /// [`Bounds::most`] when the set was last sized.
     pub sized_for: Option<i64>,
+    /// Its status is from before its latest size, so it may have more pods than either says.
+    pub is_unobserved: bool,
 }
 
 pub fn recreates(deployment: &Deployment) -> bool {
@@ -50,7 +52,8 @@ impl Bounds {
 pub fn roll(bounds: Bounds, old: &[Size], new: Size) -> (Vec<i64>, i64) {
     // Pods that an old set has yet to delete still count against the surge.
     let occupied = old.iter().map(|set| set.wanted.max(set.present)).sum::<i64>() + new.wanted;
-    let new_size = bounds.replicas.min(new.wanted + (bounds.most - occupied).max(0));
+    let room = if old.iter().any(|set| set.is_unobserved) { 0 } else { (bounds.most - occupied).max(0) };
+    let new_size = bounds.replicas.min(new.wanted + room);
 
     let mut sizes: Vec<i64> = old.iter().map(|set| set.wanted).collect();
     let mut spare = sizes.iter().sum::<i64>() + new.available.min(new_size) - bounds.least_available;
@@ -79,6 +82,13 @@ pub fn rescale(bounds: Bounds, sets: &[Size], new: Option<usize>) -> Vec<i64> {
         Some(sole) => (0..sets.len()).map(|at| if at == sole { bounds.replicas } else { 0 }).collect(),
         None => in_proportion(bounds.most, sets, active),
     }
+}
+
+/// Whether a set would grow while another may still have pods to delete.
+pub fn is_premature(sets: &[Size], sizes: &[i64]) -> bool {
+    let lingers = |at: usize| sets[at].is_unobserved || sets[at].present > sets[at].wanted;
+    let mut growing = (0..sets.len()).filter(|&at| sizes[at] > sets[at].wanted);
+    growing.any(|grows| (0..sets.len()).any(|at| at != grows && lingers(at)))
 }
 
 /// Each set keeps its share of the room that it was last sized for. A set that a broken-off plan has already resized

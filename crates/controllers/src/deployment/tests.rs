@@ -94,6 +94,10 @@ fn surge_rounds_up_and_unavailability_down() {
 #[test]
 fn a_rollout_distrusts_status_that_lags() {
     check(&rolling(4, "0", "2"), &["old 4/4/2", "new 0/0/0"], "");
+    check(&rolling(8, "0", "2"), &["old 2/4/2 4 4", "new 0/0/2 4 4"], "");
+    let (bounds, unobserved) =
+        (Bounds { replicas: 4, most: 5, least_available: 0 }, Size { is_unobserved: true, ..Size::default() });
+    assert_eq!(sizing::roll(bounds, &[unobserved], Size::default()).1, 0);
 }
 
 #[test]
@@ -174,7 +178,7 @@ proptest! {
     fn rollouts_keep_their_bounds_and_end(replicas in 1..30_i64, surge in 0..5_i64, down in 0..5_i64, catching_up: Vec<(bool, bool)>) {
         prop_assume!(surge + down > 0);
         let bounds = Bounds { replicas, most: replicas + surge, least_available: (replicas - down).max(0) };
-        let full = |wanted| Size { wanted, present: wanted, available: wanted, sized_for: None };
+        let full = |wanted| Size { wanted, present: wanted, available: wanted, ..Size::default() };
         let (mut old, mut new) = (full(replicas), full(0));
         for (old_catches_up, new_catches_up) in catching_up.into_iter().chain([(true, true); 70]) {
             let (sizes, size) = sizing::roll(bounds, &[old], new);
