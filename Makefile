@@ -1,13 +1,14 @@
 # Clusters with a node, and the tests that make namespaces, need root.
-SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=HOME,PATH)
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=HOME,PATH,UPSTREAM_ROLES,SIMULATION_SEEDS)
 CARGO_TEST := cargo test --locked $(if $(SUDO),--config 'target."cfg(unix)".runner = "$(SUDO)"')
+E2E := $(CARGO_TEST) --workspace --test e2e
 KEELSON := $(CURDIR)/target/release/keelson
 IMAGE := target/hello-image.tar
 
-.PHONY: help setup build run stop test test-vm lint
+.PHONY: help setup build run stop test test-vm test-swap test-simulation bench lint
 
 help: ## List the targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 10
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 17
 
 setup: ## Install the system packages that are missing
 	@scripts/setup
@@ -27,6 +28,17 @@ test: setup ## Run the unit and end-to-end tests
 
 test-vm: build $(IMAGE) ## Run the example on cgroup v2, in a virtual machine
 	@scripts/vm scripts/check-cgroup-v2 $(KEELSON) $(IMAGE)
+
+test-swap: setup ## Roll out Deployments with half of the control plane taken from Kubernetes, both ways
+	@scripts/fetch-clients && scripts/fetch-upstream
+	UPSTREAM_ROLES=api $(E2E) control::deployments
+	UPSTREAM_ROLES=controllers,scheduler $(E2E) control::deployments
+
+test-simulation: setup ## Drive the controllers through faults, with many more seeds
+	SIMULATION_SEEDS=$${SIMULATION_SEEDS:-0..50} $(E2E) control::simulation
+
+bench: setup ## Run the benchmarks
+	cargo bench --locked --workspace --bench '*'
 
 lint: setup ## Check formatting and lints
 	@scripts/setup shellcheck

@@ -36,6 +36,7 @@ mod storage_protection;
 mod testing;
 mod token_secrets;
 
+pub use self::ownership::Dependents;
 use std::time::Duration;
 
 use ipnet::IpNet;
