@@ -8,7 +8,7 @@ use keelson_server::{AuditPolicy, Auditor, IdentityProvider, LogSettings};
 
 use crate::settings::period;
 
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Clone, Debug, PartialEq, clap::Args)]
 #[command(next_help_heading = "Access")]
 pub struct AccessSettings {
     /// How long Keelson's own certificates last, the administrator's among them. They renew after two thirds of it.

@@ -8,10 +8,13 @@ mod features;
 mod images;
 mod manifests;
 mod node_role;
+mod node_runtime;
+mod node_settings;
+mod reload;
 mod settings;
 mod up;
 
-use std::process::ExitCode;
+use std::{path::Path, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 
@@ -33,6 +36,14 @@ enum Command {
     Features,
 }
 
+impl Command {
+    /// The command line once more, over the settings in the file.
+    fn with_config(file: &Path) -> anyhow::Result<Self> {
+        let definition = settings::with_defaults_from(Self::command(), file)?;
+        Ok(Self::from_arg_matches(&definition.try_get_matches()?)?)
+    }
+}
+
 fn main() -> ExitCode {
     keelson_runtime::run_helper_if_invoked();
     match run() {
@@ -49,8 +60,7 @@ fn run() -> anyhow::Result<()> {
     if let Command::Up(settings) = &command
         && let Some(file) = &settings.config
     {
-        let definition = settings::with_defaults_from(Command::command(), file)?;
-        command = Command::from_arg_matches(&definition.get_matches())?;
+        command = Command::with_config(file)?;
     }
     match command {
         Command::Up(settings) => up::run(*settings),

@@ -3,24 +3,26 @@
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
-use std::{io, net::IpAddr};
+use std::{net::Ipv4Addr, sync::Arc};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use async_trait::async_trait;
-use bytes::Bytes;
-use futures_util::stream::BoxStream;
-use keelson_api::core::v1::{Pod, PodLogOptions};
+use http::{Response, request::Parts};
+use keelson_api::gates::{FeatureGates, Switch};
 use keelson_api::user::User;
 use keelson_api::{ApiResult, Str};
-use keelson_client::{Caches, Client};
-use keelson_network::{NetworkConfig, PodNetwork};
-use keelson_node::{Agent, NodeConfig};
-use keelson_runtime::{EmbeddedRuntime, NetworkError, Runtime, SandboxNetwork};
+use keelson_auth::{Authority, ClientCertificates};
+use keelson_client::Caches;
+use keelson_network::NetworkConfig;
+use keelson_node::{Agent, Body, Door, NodeConfig};
 use keelson_server::NodeAccess;
 use keelson_store::DataFolder;
-use tokio::sync::oneshot;
+use tokio::net::TcpListener;
+use tokio::sync::{oneshot, watch};
 
+use crate::connection::Connection;
+use crate::node_runtime::{self, NodeRuntime};
+use crate::reload::Reload;
 use crate::settings::Settings;
 use crate::up::Tasks;
 
@@ -56,63 +58,72 @@ fn network_state(data_dir: &Path) -> PathBuf {
     data_dir.join("network")
 }
 
-/// The pod network, which starts later than the runtime: only once the node has its range.
-#[derive(Default)]
-struct Network(OnceLock<PodNetwork>);
-
-#[async_trait]
-impl SandboxNetwork for Network {
-    async fn attach(&self, sandbox_id: &str, netns: &Path) -> Result<Vec<IpAddr>, NetworkError> {
-        Ok(self.0.get().ok_or("the pod network has not started")?.attach(sandbox_id, netns).await?)
-    }
-
-    async fn detach(&self, sandbox_id: &str) -> Result<(), NetworkError> {
-        match self.0.get() {
-            Some(network) => Ok(network.detach(sandbox_id).await?),
-            // `start` catches up.
-            None => Ok(()),
-        }
-    }
-}
-
-impl Network {
-    async fn start(&self, config: NetworkConfig, runtime: &dyn Runtime) -> Result<(), NetworkError> {
-        let network = PodNetwork::start(config).await?;
-        let sandboxes = runtime.list_sandboxes(None).await?;
-        for id in network.attached().iter().filter(|id| sandboxes.iter().all(|sandbox| sandbox.id != **id)) {
-            network.detach(id).await?;
-        }
-        self.0.get_or_init(|| network);
-        Ok(())
-    }
-}
-
 struct Access(Agent);
 
 #[async_trait]
 impl NodeAccess for Access {
-    async fn logs(&self, pod: Arc<Pod>, options: PodLogOptions) -> ApiResult<BoxStream<'static, io::Result<Bytes>>> {
-        self.0.logs(pod, options).await
+    async fn serve(&self, head: &Parts) -> ApiResult<Response<Body>> {
+        self.0.serve(head).await
     }
 }
 
-/// `connect` gives a client for a user and a field manager.
+async fn open_door(settings: &Settings, gates: &FeatureGates, authority: Arc<Authority>) -> anyhow::Result<Door> {
+    let port = settings.node.kubelet_port;
+    let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await.map_err(|error| {
+        anyhow!(
+            "cannot listen on port {port}: {error}; stop the program that has it, or choose another with --kubelet-port"
+        )
+    })?;
+    let (clients, names) =
+        (ClientCertificates::signed_by(&authority)?, vec![settings.node_name()?, settings.node_address()?.to_string()]);
+    // One that is not renewed lasts as long as its authority.
+    let seconds = if gates.is_on(Switch::RotateKubeletServerCertificate) {
+        settings.access.certificate_duration
+    } else {
+        i32::MAX.into()
+    };
+    let mut tls =
+        clients.clone().server_config(seconds, move |validity| authority.issue_server(names.clone(), validity))?;
+    tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+    Ok(Door { listener, tls: tls.into(), clients })
+}
+
 pub async fn start(
     settings: &Settings,
+    gates: FeatureGates,
     machine: Machine,
     data_dir: &Path,
-    connect: impl Fn(User, &str) -> Client,
+    connection: &Connection,
     caches: Caches,
     tasks: &mut Tasks,
-) -> anyhow::Result<Arc<dyn NodeAccess>> {
-    let (name, network) = (settings.node_name()?, Arc::new(Network::default()));
-    let runtime: Arc<dyn Runtime> = Arc::new(EmbeddedRuntime::open(data_dir, network.clone()).await?);
-    let config = NodeConfig { name: name.clone(), address: settings.node_address()?, state_dir: agent_state(data_dir) };
-    let client = connect(User::node(&name), "kubelet");
-    let agent = Agent::new(config, runtime.clone(), client, caches.clone()).await?;
+) -> anyhow::Result<()> {
+    let (name, own, state_dir) = (settings.node_name()?, &settings.node, agent_state(data_dir));
+    let has_pods = fs::read_dir(&state_dir).is_ok_and(|mut pods| pods.next().is_some());
+    let (runtime, tuning) =
+        (NodeRuntime::open(own, data_dir, has_pods).await?, watch::Sender::new(own.live.tuning(&gates)?.into()));
+    let config = NodeConfig {
+        name: name.clone(),
+        address: settings.node_address()?,
+        state_dir,
+        gates: gates.clone(),
+        port: own.kubelet_port,
+        static_pods: own.pod_manifest_path.clone(),
+        reserved_cpus: own.reserved_cpus()?,
+        tuning: tuning.subscribe(),
+    };
+    let agent =
+        Agent::new(config, runtime.runtime.clone(), connection.client(User::node(&name), "kubelet"), caches.clone())
+            .await?;
+    if let Some(server) = connection.server() {
+        server.attach_node(&name, Arc::new(Access(agent.clone())));
+    }
+    if let Some(authority) = connection.authority().filter(|_| own.kubelet_port != 0) {
+        tasks.spawn("the node's API", open_door(settings, &gates, authority).await?.serve(agent.clone()));
+    }
+    Reload { settings: settings.clone(), gates, tuning, embedded: runtime.embedded.clone() }.start()?;
 
     let (started, network_config) = oneshot::channel();
-    let client = connect(User::authenticated("system:kube-proxy", &[]), "kube-proxy");
+    let client = connection.client(User::authenticated("system:kube-proxy", &[]), "kube-proxy");
     tasks.spawn_fallible("the Service proxy", async move {
         // If the network never starts, the agent has the error to tell.
         let Ok(config) = network_config.await else { return std::future::pending().await };
@@ -124,16 +135,15 @@ pub async fn start(
     let start_network = move |pod_cidr: Str| async move {
         let config =
             NetworkConfig { node_name: name, pod_cidr: pod_cidr.parse()?, cluster_cidr, service_cidr, state_dir };
-        network.start(config.clone(), &*runtime).await?;
+        runtime.start_network(config.clone()).await?;
         let _ = started.send(config);
         Ok(())
     };
-    let running = agent.clone();
     tasks.spawn_fallible("the node agent", async move {
         let _machine = machine;
-        match running.run(start_network).await? {}
+        match agent.run(start_network).await? {}
     });
-    Ok(Arc::new(Access(agent)))
+    Ok(())
 }
 
 /// `keelson reset`.
@@ -146,9 +156,9 @@ pub fn reset(data_dir: &Path) -> anyhow::Result<()> {
     );
     let _machine = Machine::lock().context("cannot reset")?;
     let folder = DataFolder::claim(data_dir)?;
-    keelson_runtime::reset(folder.path())?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(node_runtime::reset(folder.path()))?;
     keelson_node::reset(&agent_state(folder.path()))?;
-    let runtime = tokio::runtime::Builder::new_current_thread().build()?;
     runtime.block_on(keelson_network::reset(&network_state(folder.path())))?;
     fs::remove_file(LOCK).context(LOCK)?;
     println!("removed all containers, mounts, links and rules; objects and images stay in {}", data_dir.display());

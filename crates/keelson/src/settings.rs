@@ -11,6 +11,7 @@ use keelson_scheduler::{Configuration, Registry, Setup};
 use serde_json::{Map, Value};
 
 use crate::access::AccessSettings;
+use crate::node_settings::NodeSettings;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Role {
@@ -20,14 +21,14 @@ pub enum Role {
     Node,
 }
 
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Clone, Debug, PartialEq, clap::Args)]
 pub struct DataDir {
     /// Where the cluster's state, keys and images live.
     #[arg(long = "data-dir", env = "KEELSON_DATA_DIR", value_name = "DIR", default_value_os_t = default_data_dir())]
     pub path: PathBuf,
 }
 
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Clone, Debug, PartialEq, clap::Args)]
 pub struct Settings {
     #[command(flatten)]
     pub data_dir: DataDir,
@@ -102,6 +103,9 @@ pub struct Settings {
 
     #[command(flatten)]
     pub access: AccessSettings,
+
+    #[command(flatten)]
+    pub node: NodeSettings,
 }
 
 fn default_data_dir() -> PathBuf {

@@ -60,6 +60,7 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     let admission = Chain::new(&settings.enable_admission_plugins, &settings.disable_admission_plugins)?;
     let manifests = manifests::read(&settings.apply)?;
     let scheduler = settings.scheduler(&gates)?;
+    settings.node.check(&gates)?;
 
     let machine = settings.has(Role::Node).then(Machine::claim).transpose()?;
     let (folder, mut tasks) = (DataFolder::claim(&settings.data_dir.path)?, Tasks::default());
@@ -96,10 +97,7 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
         tasks.spawn("the scheduler", keelson_scheduler::run(scheduler, Default::default(), client, caches.clone()));
     }
     if let Some(machine) = machine {
-        let access = node_role::start(&settings, machine, folder.path(), &connect, caches, &mut tasks).await?;
-        if let Some(server) = connection.server() {
-            server.attach_node(&settings.node_name()?, access);
-        }
+        node_role::start(&settings, gates, machine, folder.path(), &connection, caches, &mut tasks).await?;
     }
     tokio::spawn(manifests::apply(
         connect(User::authenticated("system:keelson:manifests", &[MASTERS]), "keelson"),

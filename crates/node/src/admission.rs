@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 
-use keelson_api::core::v1::{Node, NodeSelectorTerm, Pod};
+use keelson_api::core::v1::{Node, NodeSelectorTerm, Pod, Taint};
 use keelson_api::pod::ResourceList;
 use keelson_api::{Map, Quantity, Selector, Str};
 use parking_lot::Mutex;
 
 use crate::node::machine;
 use crate::pod::Why;
+use crate::static_pods::is_static;
 
 /// Sysctls that affect nothing outside the pod.
 const SAFE_SYSCTLS: [&str; 12] = [
@@ -26,9 +27,35 @@ const SAFE_SYSCTLS: [&str; 12] = [
     "net.ipv4.tcp_wmem",
 ];
 
-/// What each admitted pod requests, by UID.
+/// Pods of this priority keep the cluster itself going.
+const CRITICAL_PRIORITY: i32 = 2_000_000_000;
+
+/// By the UIDs of the admitted pods.
 #[derive(Default)]
-pub struct Claims(Mutex<HashMap<Str, ResourceList>>);
+pub struct Claims(Mutex<HashMap<Str, Claim>>);
+
+struct Claim {
+    requests: ResourceList,
+    class: &'static str,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Requested {
+    pub cpu_millis: i64,
+    pub memory_bytes: u64,
+}
+
+impl Claim {
+    fn of(pod: &Pod) -> Self {
+        let mut requests = pod.spec.total_requests();
+        requests.insert("pods", Quantity::from_millis(1000));
+        Self { requests, class: pod.spec.qos_class() }
+    }
+}
+
+fn total<'a>(claims: impl Iterator<Item = &'a Claim>, name: &str) -> Quantity {
+    claims.filter_map(|claim| claim.requests.get(name)).fold(Quantity::default(), |sum, amount| sum + *amount)
+}
 
 impl Claims {
     pub fn holds(&self, uid: &str) -> bool {
@@ -36,29 +63,60 @@ impl Claims {
     }
 
     pub fn grant(&self, pod: &Pod) {
-        self.0.lock().insert(pod.metadata.uid.clone(), requests(pod));
+        self.0.lock().insert(pod.metadata.uid.clone(), Claim::of(pod));
     }
 
     pub fn release(&self, uid: &str) {
         self.0.lock().remove(uid);
     }
 
-    pub fn admit(&self, pod: &Pod, node: &Node) -> Result<(), Why> {
-        let (mut claims, wanted) = (self.0.lock(), requests(pod));
-        let used =
-            |name: &str| claims.values().filter_map(|held| held.get(name)).fold(Quantity::default(), |a, b| a + *b);
-        if let Some(why) = mismatch(pod, node).or_else(|| shortage(&wanted, used, &node.status.allocatable)) {
+    pub fn requested_by(&self, class: &str) -> Requested {
+        let claims = self.0.lock();
+        let [cpu, memory] = ["cpu", "memory"].map(|name| total(claims.values().filter(|own| own.class == class), name));
+        Requested { cpu_millis: cpu.millis(), memory_bytes: memory.units().unsigned_abs() }
+    }
+
+    pub fn admit(&self, pod: &Pod, node: &Node, unsafe_sysctls: &[String]) -> Result<(), Why> {
+        let (mut claims, claim) = (self.0.lock(), Claim::of(pod));
+        let unfit =
+            mismatch(pod, node).or_else(|| forbidden_sysctl(pod, unsafe_sysctls)).or_else(|| pressure(pod, node));
+        let used = |name: &str| total(claims.values(), name);
+        if let Some(why) = unfit.or_else(|| shortage(&claim.requests, used, &node.status.allocatable)) {
             return Err(Why::new(why.reason, format_args!("Pod was rejected: {}", why.message)));
         }
-        claims.insert(pod.metadata.uid.clone(), wanted);
+        claims.insert(pod.metadata.uid.clone(), claim);
+        Ok(())
+    }
+
+    /// Changes an admitted pod's claim to what its spec now asks for.
+    pub fn resize(&self, pod: &Pod, allocatable: &ResourceList) -> Result<(), Why> {
+        let (mut claims, claim, uid) = (self.0.lock(), Claim::of(pod), &pod.metadata.uid);
+        let of_others = |name: &str| total(claims.iter().filter(|(other, _)| *other != uid).map(|(_, own)| own), name);
+        if let Some(why) = shortage(&claim.requests, |_| Quantity::default(), allocatable) {
+            return Err(Why::new("Infeasible", why.message));
+        } else if let Some(why) = shortage(&claim.requests, of_others, allocatable) {
+            return Err(Why::new("Deferred", why.message));
+        }
+        claims.insert(uid.clone(), claim);
         Ok(())
     }
 }
 
-fn requests(pod: &Pod) -> ResourceList {
-    let mut requests = pod.spec.total_requests();
-    requests.insert("pods", Quantity::from_millis(1000));
-    requests
+/// Such a pod is neither evicted nor turned away for pressure.
+pub fn is_critical(pod: &Pod) -> bool {
+    is_static(pod) || pod.spec.priority >= Some(CRITICAL_PRIORITY)
+}
+
+fn pressure(pod: &Pod, node: &Node) -> Option<Why> {
+    let taint =
+        Taint { key: "node.kubernetes.io/memory-pressure".into(), effect: "NoSchedule".into(), ..Taint::default() };
+    let bars = |type_: &str| match type_ {
+        "MemoryPressure" => pod.spec.qos_class() == "BestEffort" && !pod.spec.tolerates(&taint),
+        other => matches!(other, "DiskPressure" | "PIDPressure"),
+    };
+    let barring =
+        node.status.conditions.iter().find(|own| own.status == "True" && bars(&own.type_) && !is_critical(pod))?;
+    Some(Why::new("Evicted", format_args!("the node has the condition {}", barring.type_)))
 }
 
 fn shortage(wanted: &ResourceList, used: impl Fn(&str) -> Quantity, allocatable: &ResourceList) -> Option<Why> {
@@ -91,11 +149,19 @@ fn mismatch(pod: &Pod, node: &Node) -> Option<Why> {
     if let Some(taint) = node.spec.taints.iter().find(|taint| taint.effect == "NoExecute" && !spec.tolerates(taint)) {
         return Some(Why::new("TaintToleration", format_args!("it does not tolerate the node's taint {}", taint.key)));
     }
+    None
+}
+
+/// An allowed name may end in `*`.
+fn forbidden_sysctl(pod: &Pod, allowed: &[String]) -> Option<Why> {
+    let spec = &pod.spec;
     spec.security_context.iter().flat_map(|context| &context.sysctls).find_map(|sysctl| {
         let name = sysctl.name.replace('/', ".");
         let on_host = if name.starts_with("net.") { spec.host_network } else { spec.host_ipc };
-        (on_host || !SAFE_SYSCTLS.contains(&name.as_str())).then(|| {
-            Why::new("SysctlForbidden", format_args!("the sysctl {name:?} could affect the host or other pods"))
+        let covers = |own: &String| own.strip_suffix('*').map_or(*own == name, |start| name.starts_with(start));
+        (on_host || !(SAFE_SYSCTLS.contains(&name.as_str()) || allowed.iter().any(covers))).then(|| {
+            let why = format!("the sysctl {name:?} could affect the host or other pods; see --allowed-unsafe-sysctls");
+            Why::new("SysctlForbidden", why)
         })
     })
 }
@@ -142,8 +208,13 @@ mod tests {
             ("containers: []", "OutOfpods"),
         ];
         for (index, (spec, reason)) in cases.into_iter().enumerate() {
-            let pod = parse(&format!("{{metadata: {{uid: u{index}}}, spec: {{{spec}}}}}")).unwrap();
-            assert_eq!(claims.admit(&pod, &node).err().map(|why| why.reason).unwrap_or_default(), reason, "{spec}");
+            let pod =
+                parse(&format!("{{metadata: {{uid: u{index}, resourceVersion: '1'}}, spec: {{{spec}}}}}")).unwrap();
+            assert_eq!(
+                claims.admit(&pod, &node, &[]).err().map(|why| why.reason).unwrap_or_default(),
+                reason,
+                "{spec}"
+            );
         }
     }
 }

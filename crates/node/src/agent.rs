@@ -1,43 +1,59 @@
 //! Starts the agent, gives each pod a worker, and tells workers what concerns them.
 
 use std::collections::{BTreeMap, HashMap};
-use std::{fs, io, sync::Arc};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{convert::Infallible, fs, sync::Arc};
 
-use bytes::Bytes;
-use futures_util::stream::BoxStream;
-use keelson_api::core::v1::{ConfigMap, Pod, PodLogOptions, Secret, Service};
+use keelson_api::core::v1::{ConfigMap, Pod, Secret, Service};
 use keelson_api::meta::v1::ObjectMeta;
-use keelson_api::{ApiResult, Served, Str};
+use keelson_api::pod::ResourceList;
+use keelson_api::{Served, Str};
 use keelson_client::{Cache, Caches, Client, Recorder, Selection};
-use keelson_runtime::{NetworkError, Runtime};
+use keelson_runtime::{NetworkError, Resources, Runtime, RuntimeInfo};
 use keelson_volumes::{Reference, volume_references};
 use parking_lot::Mutex;
-use tokio::sync::broadcast::error::RecvError;
+use tokio::sync::{Notify, broadcast::error::RecvError};
 
 use crate::admission::Claims;
+use crate::allotment::{Allotment, Allotments, Stock, list_cpus};
 use crate::folders::{self, PodFolders};
-use crate::node::{Machine, Registration, lease};
-use crate::pod::{Inbox, Worker};
-use crate::{Error, NodeConfig, config, logs};
+use crate::node::{Findings, Machine, Registration, lease};
+use crate::plugins::Plugins;
+use crate::pod::{Inbox, Why, Worker};
+use crate::static_pods::{StaticPods, is_mirror};
+use crate::stats::CpuSamples;
+use crate::tuning::Tuning;
+use crate::{Error, NodeConfig, config, housekeeping};
 
 /// What all parts of the agent share.
 pub(crate) struct Context {
     pub config: NodeConfig,
     pub machine: Machine,
     pub runtime: Arc<dyn Runtime>,
-    /// The scheme of container ids in a pod's status.
-    pub runtime_name: String,
+    pub runtime_info: RuntimeInfo,
     pub client: Client,
     pub caches: Caches,
     pub services: Cache<Service>,
     pub recorder: Recorder,
     pub claims: Claims,
+    pub allotments: Allotments,
+    pub plugins: Arc<Plugins>,
+    pub findings: Mutex<Findings>,
+    /// What the cgroups above the pods have been given.
+    pub tiers: Mutex<[Resources; 3]>,
+    pub cpu_samples: CpuSamples,
+    pub images_changed: AtomicBool,
+    pub has_deferred_resizes: AtomicBool,
+    /// The Node object may need a write.
+    pub node_changed: Arc<Notify>,
+    /// A static pod or a mirror has changed.
+    pub statics_changed: Notify,
     inboxes: Mutex<HashMap<Str, Arc<Inbox>>>,
 }
 
 /// A handle on the node agent.
 #[derive(Clone)]
-pub struct Agent(Arc<Context>);
+pub struct Agent(pub(crate) Arc<Context>);
 
 impl Agent {
     pub async fn new(
@@ -46,27 +62,36 @@ impl Agent {
         client: Client,
         caches: Caches,
     ) -> Result<Self, Error> {
-        let info = runtime.info().await?;
-        let machine =
-            Machine::inspect(&info).map_err(|cause| Error::Host { action: "measure this machine".into(), cause })?;
+        let (runtime_info, node_changed) = (runtime.info().await?, Arc::new(Notify::new()));
+        let machine = Machine::inspect(&runtime_info, config.reserved_cpus.as_ref())
+            .map_err(|cause| Error::Host { action: "measure this machine".into(), cause })?;
         fs::create_dir_all(&config.state_dir)
             .map_err(|cause| Error::Host { action: format!("create {}", config.state_dir.display()), cause })?;
         Ok(Self(Arc::new(Context {
             recorder: Recorder::new(client.clone(), "kubelet", &config.name),
             services: caches.of(),
-            runtime_name: info.name,
             claims: Claims::default(),
+            allotments: Allotments::default(),
+            plugins: Plugins::new(node_changed.clone()),
+            findings: Mutex::default(),
+            tiers: Mutex::default(),
+            cpu_samples: CpuSamples::default(),
+            images_changed: AtomicBool::new(true),
+            has_deferred_resizes: AtomicBool::new(false),
+            statics_changed: Notify::new(),
             inboxes: Mutex::default(),
+            node_changed,
             config,
             machine,
             runtime,
+            runtime_info,
             client,
             caches,
         })))
     }
 
     /// Registers the node, calls `start_network` with its pod CIDR, and then runs its pods. Ends only if it cannot.
-    pub async fn run<F>(&self, start_network: impl FnOnce(Str) -> F) -> Result<std::convert::Infallible, Error>
+    pub async fn run<F>(&self, start_network: impl FnOnce(Str) -> F) -> Result<Infallible, Error>
     where
         F: Future<Output = Result<(), NetworkError>>,
     {
@@ -76,39 +101,76 @@ impl Agent {
         let registration = Registration::new(context);
         let pod_cidr = registration.wait_for_pod_cidr().await?;
         start_network(pod_cidr.clone()).await.map_err(Error::Network)?;
+        tokio::spawn(context.plugins.clone().run());
         tokio::select! {
             error = registration.stay_ready(pod_cidr) => Err(error),
             never = lease::keep(&context.client, &context.config.name) => Ok(never),
+            never = housekeeping::run(context) => Ok(never),
             result = context.run_pods(pods) => result,
         }
-    }
-
-    /// The output of the container that `options` names.
-    pub async fn logs(
-        &self,
-        pod: Arc<Pod>,
-        options: PodLogOptions,
-    ) -> ApiResult<BoxStream<'static, io::Result<Bytes>>> {
-        logs::open(self.0.runtime.clone(), &pod, &options).await
     }
 }
 
 impl Context {
-    async fn run_pods(self: &Arc<Self>, pods: Cache<Pod>) -> Result<std::convert::Infallible, Error> {
-        let mut events = self.runtime.subscribe();
+    pub fn tuning(&self) -> Arc<Tuning> {
+        self.config.tuning.borrow().clone()
+    }
+
+    pub fn allocatable(&self) -> ResourceList {
+        self.machine.allocatable(&self.tuning())
+    }
+
+    pub fn inboxes(&self) -> Vec<Arc<Inbox>> {
+        self.inboxes.lock().values().cloned().collect()
+    }
+
+    fn wake_all(&self) {
+        self.inboxes.lock().values().for_each(|inbox| inbox.wake());
+    }
+
+    /// `None` without the static policy.
+    pub fn shared_cpus(&self) -> Option<String> {
+        self.config.reserved_cpus.as_ref().map(|_| list_cpus(&self.allotments.shared(&self.machine.cpus)))
+    }
+
+    pub fn allot(&self, pod: &Pod) -> Result<Option<Allotment>, Why> {
+        let others = |reserved: &std::collections::BTreeSet<u32>| {
+            self.machine.cpus.iter().copied().filter(|cpu| !reserved.contains(cpu)).collect()
+        };
+        let stock = Stock { cpus: self.config.reserved_cpus.as_ref().map(others), devices: self.plugins.healthy() };
+        self.allotments.assign(pod, &stock).inspect(|new| self.share_out_anew(new.as_ref()))
+    }
+
+    pub fn release_allotment(&self, uid: &str) {
+        self.share_out_anew(self.allotments.release(uid).as_ref());
+    }
+
+    fn share_out_anew(&self, changed: Option<&Allotment>) {
+        if changed.is_some_and(|own| !own.cpus.is_empty()) {
+            self.wake_all();
+        }
+    }
+
+    async fn run_pods(self: &Arc<Self>, pods: Cache<Pod>) -> Result<Infallible, Error> {
+        let events = self.runtime.subscribe();
         pods.synced().await;
-        let mut leftovers = self.leftovers().await?;
+        let (mut leftovers, statics) = (self.leftovers().await?, StaticPods::new(self.clone())?);
         // What ran before keeps its place, ahead of any newcomer.
-        for pod in pods.all() {
-            if (leftovers.contains_key(&pod.metadata.uid) || pod.status.start_time.is_some()) && !pod.is_finished() {
+        for pod in pods.all().into_iter().filter(|pod| !is_mirror(pod)).chain(statics.wanted()) {
+            let ran = leftovers.remove(&pod.metadata.uid).is_some() || pod.status.start_time.is_some();
+            if ran && !pod.is_finished() {
                 self.claims.grant(&pod);
+                let folders = PodFolders::new(&self.config.state_dir, &pod.metadata);
+                folders
+                    .and_then(|own| own.allotment())
+                    .into_iter()
+                    .for_each(|own| self.allotments.restore(pod.metadata.uid.clone(), own));
             }
         }
         let this = self.clone();
-        pods.on_change(move |old, new| {
-            if let Some(pod) = new.or(old) {
-                this.deliver(pod.clone(), new.is_none());
-            }
+        pods.on_change(move |old, new| match new.or(old) {
+            Some(pod) if !is_mirror(pod) => this.deliver(pod.clone(), new.is_none()),
+            _ => this.statics_changed.notify_one(),
         });
         leftovers.retain(|uid, _| !self.inboxes.lock().contains_key(uid));
         for metadata in leftovers.into_values() {
@@ -116,10 +178,20 @@ impl Context {
         }
         self.follow::<ConfigMap>(Reference::ConfigMap);
         self.follow::<Secret>(Reference::Secret);
+        tokio::select! {
+            never = statics.run(pods) => Ok(never),
+            result = self.pass_on(events) => result,
+        }
+    }
+
+    async fn pass_on(
+        &self,
+        mut events: tokio::sync::broadcast::Receiver<keelson_runtime::Event>,
+    ) -> Result<Infallible, Error> {
         loop {
             match events.recv().await {
                 Ok(event) => self.inboxes.lock().get(event.pod_uid.as_str()).iter().for_each(|inbox| inbox.wake()),
-                Err(RecvError::Lagged(_)) => self.inboxes.lock().values().for_each(|inbox| inbox.wake()),
+                Err(RecvError::Lagged(_)) => self.wake_all(),
                 Err(RecvError::Closed) => return Err(keelson_runtime::Error::Failed("its events ended".into()).into()),
             }
         }
@@ -138,11 +210,15 @@ impl Context {
         Ok(bare.chain(named).map(|meta| (meta.uid.clone(), meta)).collect())
     }
 
-    fn deliver(self: &Arc<Self>, pod: Arc<Pod>, gone: bool) {
+    pub fn deliver(self: &Arc<Self>, pod: Arc<Pod>, gone: bool) {
         let uid = pod.metadata.uid.clone();
         // The scheduler counts the room as free from this moment.
         if gone || pod.is_finished() {
             self.claims.release(&uid);
+        }
+        // Any change may have made room. Those that still wait say so again.
+        if self.has_deferred_resizes.swap(false, Ordering::Relaxed) {
+            self.wake_all();
         }
         let mut inboxes = self.inboxes.lock();
         if let Some(inbox) = inboxes.get(&uid) {
@@ -158,6 +234,7 @@ impl Context {
             worker.run().await;
             this.claims.release(&uid);
             this.inboxes.lock().remove(&uid);
+            this.statics_changed.notify_one();
         });
     }
 

@@ -12,8 +12,11 @@ use keelson_api::meta::v1::ObjectMeta;
 use keelson_api::{Str, names};
 use keelson_volumes::remove_tree;
 
-use crate::Error;
+use crate::allotment::Allotment;
+use crate::{Error, plugins};
 
+pub const ROOT: &str = "/var/lib/kubelet";
+const ALLOTMENT: &str = "allotment.json";
 const PODS: &str = "/var/lib/kubelet/pods";
 const LOGS: &str = "/var/log/pods";
 pub const SECCOMP_PROFILES: &str = "/var/lib/kubelet/seccomp";
@@ -61,15 +64,35 @@ impl PodFolders {
         allow(ErrorKind::AlreadyExists, DirBuilder::new().mode(0o750).create(&self.root))
     }
 
+    pub fn save(&self, allotment: &Allotment) -> io::Result<()> {
+        self.create()?;
+        let (draft, path) = (self.root.join("allotment.new"), self.root.join(ALLOTMENT));
+        fs::write(&draft, serde_json::to_vec(allotment)?).and_then(|()| fs::rename(draft, path))
+    }
+
+    pub fn allotment(&self) -> Option<Allotment> {
+        serde_json::from_slice(&fs::read(self.root.join(ALLOTMENT)).ok()?).ok()
+    }
+
     /// Removes what belongs to one run of a container.
     pub fn remove_run(&self, container: &str, attempt: u32) -> io::Result<()> {
-        remove_tree(&self.logs.join(Self::log_file(container, attempt)))?;
+        let log = self.logs.join(Self::log_file(container, attempt));
+        rotated_logs(&log).iter().chain([&log]).try_for_each(|file| remove_tree(file))?;
         remove_tree(&self.termination_file(container, attempt))
     }
 
     pub fn remove(&self) -> io::Result<()> {
         remove_entry(&self.entry)
     }
+}
+
+/// The earlier parts of a log, oldest first.
+pub fn rotated_logs(log: &Path) -> Vec<PathBuf> {
+    let start = format!("{}.", log.display());
+    let beside = fs::read_dir(log.with_file_name("")).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut parts: Vec<PathBuf> = beside.filter(|path| path.to_string_lossy().starts_with(&start)).collect();
+    parts.sort();
+    parts
 }
 
 fn remove_entry(entry: &Path) -> io::Result<()> {
@@ -97,6 +120,7 @@ pub fn reset(state_dir: &Path) -> Result<(), Error> {
     for uid in uids {
         remove_entry(&state_dir.join(&*uid)).map_err(|cause| failed(&Path::new(PODS).join(&*uid), cause))?;
     }
+    plugins::remove_files();
     for shared in Path::new(PODS).ancestors().take(2).chain([Path::new(LOGS)]) {
         // Fails, as it should, where another program has files.
         let _ = fs::remove_dir(shared);

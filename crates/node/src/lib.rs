@@ -2,21 +2,36 @@
 //!
 //! `node` registers the machine. Each pod gets a worker (`pod`), which looks at the runtime, plans with pure functions
 //! and reports. `config` turns a pod's spec into the runtime's terms, and `support` says what of it cannot work yet.
+//! `housekeeping` watches memory, disks and logs, and `api` lets others reach in.
 
 mod admission;
 mod agent;
+mod allotment;
+mod api;
+mod changes;
 mod config;
 mod folders;
+mod housekeeping;
 mod logs;
 mod node;
+mod plugins;
 mod pod;
 mod probe;
+mod static_pods;
+mod stats;
 mod support;
+mod tiers;
+pub mod tuning;
 
-use std::{io, net::IpAddr, path::PathBuf};
+use std::{collections::BTreeSet, io, net::IpAddr, path::PathBuf, sync::Arc};
 
 pub use agent::Agent;
+pub use allotment::parse_cpus;
+pub use api::{Body, Door};
+pub use changes::Changes;
 pub use folders::reset;
+use keelson_api::gates::FeatureGates;
+use tokio::sync::watch;
 
 #[derive(Clone, Debug)]
 pub struct NodeConfig {
@@ -24,6 +39,13 @@ pub struct NodeConfig {
     pub address: IpAddr,
     /// Where the agent notes which pods' folders are its own. Made if missing.
     pub state_dir: PathBuf,
+    pub gates: FeatureGates,
+    /// That of the node's own API, or 0.
+    pub port: u16,
+    pub static_pods: Option<PathBuf>,
+    /// Turns the static CPU policy on. These are never given to one container.
+    pub reserved_cpus: Option<BTreeSet<u32>>,
+    pub tuning: watch::Receiver<Arc<tuning::Tuning>>,
 }
 
 #[derive(Debug, thiserror::Error)]

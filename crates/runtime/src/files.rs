@@ -1,9 +1,10 @@
 //! File-system chores that the image store and the runtime share.
 
+use std::collections::HashSet;
 use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
@@ -105,4 +106,22 @@ impl Root {
         }
         Ok(folder)
     }
+}
+
+/// The disk space that a folder takes, on its own file system. Links are not followed, and what vanishes counts as nothing.
+pub fn bytes_under(folder: &Path) -> u64 {
+    let Ok(top) = fs::symlink_metadata(folder) else { return 0 };
+    let (mut total, mut unread, mut linked) = (0, vec![folder.to_owned()], HashSet::new());
+    while let Some(folder) = unread.pop() {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let Some(facts) = entry.metadata().ok().filter(|facts| facts.dev() == top.dev()) else { continue };
+            if facts.is_dir() {
+                unread.push(entry.path());
+            }
+            if facts.is_dir() || facts.nlink() == 1 || linked.insert(facts.ino()) {
+                total += facts.blocks() * 512;
+            }
+        }
+    }
+    total
 }

@@ -1,7 +1,9 @@
 //! Runs containers. [`Runtime`] is the interface, shaped like the Container Runtime Interface
-//! and free of Kubernetes API types. [`EmbeddedRuntime`] implements it with no daemon.
+//! and free of Kubernetes API types. [`EmbeddedRuntime`] implements it with no daemon, and
+//! [`CriRuntime`] with one such as containerd.
 
 mod cgroup;
+mod cri;
 mod embedded;
 mod error;
 mod files;
@@ -11,10 +13,13 @@ mod mounts;
 mod supervisor;
 mod sys;
 
+pub use cgroup::Cgroup;
+pub use cri::CriRuntime;
 pub use embedded::{EmbeddedRuntime, preflight, reset};
 use error::Context;
 pub use error::{Error, Result};
-pub use images::ImageStore;
+pub use files::bytes_under;
+pub use images::{ImageStore, Registries};
 pub use interface::*;
 pub use supervisor::run_helper_if_invoked;
 

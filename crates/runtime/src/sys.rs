@@ -10,6 +10,7 @@ use std::process::Command;
 use rustix::mount::{OpenTreeFlags, open_tree};
 use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
+use tokio::io::unix::AsyncFd;
 
 fn check(result: impl Into<i64>) -> io::Result<i32> {
     i32::try_from(result.into()).ok().filter(|value| *value >= 0).ok_or_else(io::Error::last_os_error)
@@ -84,15 +85,38 @@ pub fn before_exec(command: &mut Command, step: impl FnMut() -> io::Result<()> +
     unsafe { command.pre_exec(step) };
 }
 
+/// Lets async code wait for the file.
+pub fn register(file: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: the file is owned, so it stays open and the same for as long as it is registered.
+    Ok(unsafe { AsyncFd::register(file) }?)
+}
+
+/// Makes files as this user and group, and not as root, for the time of `work`.
+pub fn as_file_owner<T>(id: u32, work: impl FnOnce() -> T) -> T {
+    // SAFETY: these take no pointers, and affect only the calling thread.
+    let set = |id: u32| unsafe { (libc::setfsgid(id), libc::setfsuid(id)) };
+    set(id);
+    let result = work();
+    set(0);
+    result
+}
+
 /// This program's file, through a read-only mount that is attached nowhere.
 pub fn read_only_executable() -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
     let mount = open_tree(rustix::fs::CWD, "/proc/self/exe", flags)?;
-    let change = libc::mount_attr { attr_set: libc::MOUNT_ATTR_RDONLY, attr_clr: 0, propagation: 0, userns_fd: 0 };
-    let (file, size) = (mount.as_raw_fd(), size_of_val(&change));
-    // SAFETY: the path and the structure outlive the call, and the size is the structure's.
-    check(unsafe { libc::syscall(libc::SYS_mount_setattr, file, c"".as_ptr(), libc::AT_EMPTY_PATH, &change, size) })?;
+    restrict_mount(mount.as_fd(), true, None)?;
     Ok(mount)
+}
+
+/// Makes a detached mount and all inside it read-only, or shows their files under the ids of a user namespace.
+pub fn restrict_mount(mount: BorrowedFd, read_only: bool, users: Option<BorrowedFd>) -> io::Result<()> {
+    let attr_set = if read_only { libc::MOUNT_ATTR_RDONLY } else { 0 } | users.map_or(0, |_| libc::MOUNT_ATTR_IDMAP);
+    let userns_fd = users.map_or(0, |users| users.as_raw_fd().unsigned_abs().into());
+    let change = libc::mount_attr { attr_set, attr_clr: 0, propagation: 0, userns_fd };
+    let (file, flags, size) = (mount.as_raw_fd(), libc::AT_EMPTY_PATH | libc::AT_RECURSIVE, size_of_val(&change));
+    // SAFETY: the path and the structure outlive the call, and the size is the structure's.
+    check(unsafe { libc::syscall(libc::SYS_mount_setattr, file, c"".as_ptr(), flags, &change, size) }).map(drop)
 }
 
 /// One eBPF instruction.

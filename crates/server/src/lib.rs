@@ -10,9 +10,11 @@ mod default_policy;
 mod fairness;
 mod http;
 mod local;
+mod nodes;
 mod outbound;
 mod pipeline;
 mod policy_status;
+mod resource_metrics;
 mod schema;
 mod tokens;
 
@@ -24,7 +26,8 @@ use keelson_client::Client;
 pub use self::audit::{AuditPolicy, Auditor, LogSettings};
 pub use self::bootstrap::Bootstrap;
 pub use self::codec::StoredProtobuf;
-pub use self::http::{NodeAccess, Tls};
+pub use self::http::Tls;
+pub use self::nodes::{Body, NodeAccess};
 pub use self::pipeline::Parts;
 use self::pipeline::Pipeline;
 pub use self::tokens::IdentityProvider;
@@ -32,12 +35,11 @@ pub use self::tokens::IdentityProvider;
 #[derive(Clone)]
 pub struct Server {
     pipeline: Arc<Pipeline>,
-    nodes: Arc<http::Nodes>,
 }
 
 impl Server {
     pub fn new(parts: Parts) -> Self {
-        Self { pipeline: Pipeline::new(parts), nodes: Arc::default() }
+        Self { pipeline: Pipeline::new(parts) }
     }
 
     /// A client in this process. It shares objects with the store, and passes every check that any caller does.
@@ -47,6 +49,6 @@ impl Server {
 
     /// Lets the server reach into the pods of a node.
     pub fn attach_node(&self, name: &str, access: Arc<dyn NodeAccess>) {
-        self.nodes.write().insert(name.into(), access);
+        self.pipeline.nodes.attach(name, access);
     }
 }

@@ -189,12 +189,13 @@ impl Transport for Local {
         };
         let [name, subresource] = [0, 1].map(|at| rest.get(at).copied().unwrap_or_default());
         let address = Address { group, version, plural, namespace, name, subresource, ..Address::default() };
-        let remote = self.pipeline.elsewhere(
-            &self.user,
-            &self.manager,
-            if name.is_empty() { "list" } else { "get" },
-            address,
-        )?;
+        let verb = if name.is_empty() { "list" } else { "get" };
+        if self.pipeline.serves_metrics_at(group, version) {
+            Access { user: &self.user, verb, subject: address.subject() }.require(&self.pipeline.catalog)?;
+            let labels = query.iter().find(|(name, _)| *name == "labelSelector").map_or("", |(_, text)| text);
+            return self.pipeline.resource_metrics(address, &labels.parse()?, &FieldSelector::default()).await;
+        }
+        let remote = self.pipeline.elsewhere(&self.user, &self.manager, verb, address)?;
         let unserved = || ApiError::new(404, "NotFound", format_args!("no APIService provides {group}/{version}"));
         remote.ok_or_else(unserved)?.read_path(segments, query).await
     }

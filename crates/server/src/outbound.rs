@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use http::header;
 use http_body_util::{BodyExt, Limited};
-use keelson_api::Cluster;
 use keelson_api::admissionregistration::v1::WebhookClientConfig;
 use keelson_api::core::v1::Service;
 use keelson_api::discovery::v1::EndpointSlice;
+use keelson_api::meta::v1::ObjectMeta;
+use keelson_api::{Cluster, Str};
 use parking_lot::Mutex;
 use reqwest::{Certificate, Client, Identity, RequestBuilder, Url};
 
@@ -28,6 +29,8 @@ pub(crate) struct Route {
     /// Authorities in PEM. With none, those of the system count.
     pub authorities: Vec<u8>,
     pub skips_verification: bool,
+    /// It is inside the cluster, where no proxy of the environment leads.
+    pub is_direct: bool,
     /// Our own certificate and key in PEM, if we show one.
     pub identity: String,
 }
@@ -86,6 +89,9 @@ impl Route {
         if !self.identity.is_empty() {
             builder = builder.identity(Identity::from_pem(self.identity.as_bytes())?);
         }
+        if self.is_direct {
+            builder = builder.no_proxy();
+        }
         if let Some((name, address)) = &self.pinned {
             builder = builder.no_proxy().resolve(name, *address);
         }
@@ -110,19 +116,23 @@ pub(crate) fn locate(
     }
     let offered = service.spec.ports.iter().find(|offered| offered.port == port && offered.protocol == "TCP");
     let port_name = &offered.ok_or_else(|| format!("the Service {namespace}/{name} has no TCP port {port}"))?.name;
-    let mut addresses = Vec::new();
-    for slice in
-        cluster.list::<EndpointSlice>(namespace).filter(|slice| slice.metadata.labels.text(SERVICE_NAME_LABEL) == name)
-    {
-        let target = slice.ports.iter().find(|target| target.name.as_deref().unwrap_or_default() == port_name);
-        let Some(target) = target.and_then(|target| u16::try_from(target.port?).ok()) else { continue };
-        let ready = slice.endpoints.iter().filter(|endpoint| endpoint.conditions.ready != Some(false));
-        addresses.extend(
-            ready.filter_map(|endpoint| Some(SocketAddr::new(endpoint.addresses.first()?.parse().ok()?, target))),
-        );
-    }
-    let address = fastrand::choice(addresses).ok_or_else(|| format!("no endpoints available for service {name:?}"))?;
+    let chosen = fastrand::choice(ready_endpoints(cluster, &service.metadata, port_name));
+    let (address, _) = chosen.ok_or_else(|| format!("no endpoints available for service {name:?}"))?;
     Ok((url(&host)?, Some((host, address))))
+}
+
+/// Each with the name of what it stands for, which is usually a pod.
+pub(crate) fn ready_endpoints(cluster: &dyn Cluster, service: &ObjectMeta, port_name: &str) -> Vec<(SocketAddr, Str)> {
+    let (mut found, slices) = (Vec::new(), cluster.list::<EndpointSlice>(&service.namespace));
+    for slice in slices.filter(|slice| slice.metadata.labels.text(SERVICE_NAME_LABEL) == service.name) {
+        let target = slice.ports.iter().find(|target| target.name.as_deref().unwrap_or_default() == port_name);
+        let Some(port) = target.and_then(|target| u16::try_from(target.port?).ok()) else { continue };
+        found.extend(slice.endpoints.iter().filter(|own| own.conditions.ready != Some(false)).filter_map(|own| {
+            let name = own.target_ref.as_ref().map(|target| target.name.clone()).unwrap_or_default();
+            Some((SocketAddr::new(own.addresses.first()?.parse().ok()?, port), name))
+        }));
+    }
+    found
 }
 
 /// The body of a successful answer.

@@ -153,7 +153,13 @@ pub fn in_host(body: impl FnOnce()) {
 pub fn this_test() -> Command {
     let thread = std::thread::current();
     let mut command = Command::new(env::current_exe().expect("the test binary's path"));
-    command.args([thread.name().expect("a test's own thread"), "--exact", "--nocapture", "--color=never"]);
+    command.args([
+        thread.name().expect("a test's own thread"),
+        "--exact",
+        "--include-ignored",
+        "--nocapture",
+        "--color=never",
+    ]);
     command
 }
 

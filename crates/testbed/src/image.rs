@@ -127,6 +127,26 @@ impl TestImage {
         Self::empty().layer(layer).setting("Cmd", json!(["sh"]))
     }
 
+    /// Adds a program of the first Debian package, with the libraries that it needs from the others or from this machine.
+    pub fn program(self, path: &str, packages: &[&str]) -> Self {
+        let folders: Vec<_> = packages.iter().map(|name| debian_package(name)).collect();
+        let libraries = format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH);
+        let search = std::env::join_paths(folders.iter().map(|folder| folder.join(&libraries))).expect("plain paths");
+        let program = folders[0].join(path);
+        let needed = run(Command::new("ldd").arg(&program).env("LD_LIBRARY_PATH", search));
+        assert!(!needed.contains("not found"), "{path} needs more packages:\n{needed}");
+        let mut layer = Layer::default().file(path, 0o755, fs::read(program).expect("read the program"));
+        for library in needed.split_whitespace().filter(|word| word.starts_with('/')).map(Path::new) {
+            let place = folders.iter().find_map(|folder| library.strip_prefix(folder).ok()).unwrap_or(library);
+            layer = layer.file(
+                place.to_string_lossy().trim_start_matches('/'),
+                0o755,
+                fs::read(library).expect("read a library"),
+            );
+        }
+        self.layer(layer)
+    }
+
     pub fn layer(mut self, layer: Layer) -> Self {
         self.layers.push(layer.into_tar());
         self

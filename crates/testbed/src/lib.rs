@@ -1,6 +1,7 @@
 //! What Keelson's tests run on: throwaway hosts, images built from Debian packages, and a
 //! registry on loopback. It needs root, and panics on failure as a test should.
 
+mod containerd;
 mod debian;
 mod host;
 mod image;
@@ -9,6 +10,7 @@ mod wait;
 
 use std::process::Command;
 
+pub use containerd::Containerd;
 pub use debian::debian_package;
 pub use host::{Host, in_host, this_test};
 pub use image::{Compression, Layer, TestImage};

@@ -12,7 +12,7 @@ use crate::{TestImage, debian_package, wait_until};
 
 /// Debian's `docker-registry`, serving plain HTTP on the loopback of a throwaway host.
 pub struct Registry {
-    server: Child,
+    servers: Vec<Child>,
     address: String,
     folder: TempDir,
 }
@@ -22,24 +22,24 @@ impl Registry {
     pub fn start() -> Self {
         assert!(inside_host(), "a registry runs inside in_host");
         let folder = tempfile::tempdir().expect("a folder for the registry");
-        let free_port = TcpListener::bind("127.0.0.1:0").and_then(|listener| listener.local_addr());
+        let mut registry = Self { servers: Vec::new(), address: String::new(), folder };
+        registry.address = registry.also_at("127.0.0.1", json!({}));
+        registry
+    }
+
+    /// Serves the same images on another address, with further settings such as `auth`. Returns `HOST:PORT`.
+    pub fn also_at(&mut self, host: &str, mut config: serde_json::Value) -> String {
+        let free_port = TcpListener::bind((host, 0)).and_then(|listener| listener.local_addr());
         let address = free_port.expect("a free port").to_string();
-        let config = json!({
-            "version": "0.1",
-            "storage": {"filesystem": {"rootdirectory": folder.path()}},
-            "http": {"addr": address},
-        });
-        let config_path = folder.path().join("config.yml");
+        (config["version"], config["http"]["addr"]) = (json!("0.1"), json!(address));
+        config["storage"] = json!({"filesystem": {"rootdirectory": self.folder.path()}});
+        let config_path = self.folder.path().join(format!("config-{}.yml", self.servers.len()));
         fs::write(&config_path, config.to_string()).expect("write the registry's settings");
-        let server = Command::new(debian_package("docker-registry").join("usr/bin/docker-registry"))
-            .arg("serve")
-            .arg(config_path)
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .expect("start the registry");
+        let mut server = Command::new(debian_package("docker-registry").join("usr/bin/docker-registry"));
+        server.arg("serve").arg(config_path).stdout(Stdio::null()).stderr(Stdio::null());
+        self.servers.push(server.spawn().expect("start the registry"));
         wait_until("the registry to listen", || TcpStream::connect(&address).is_ok());
-        Self { server, address, folder }
+        address
     }
 
     /// `127.0.0.1:PORT`.
@@ -93,7 +93,8 @@ impl Registry {
 
 impl Drop for Registry {
     fn drop(&mut self) {
-        let _ = self.server.kill();
-        let _ = self.server.wait();
+        for server in &mut self.servers {
+            let _ = server.kill().and_then(|()| server.wait());
+        }
     }
 }

@@ -28,3 +28,21 @@ pub fn memory_size(source: &EmptyDirVolumeSource, pod: &PodSpec, node: &Resource
     let bounds = [source.size_limit, of_pod, node.get("memory").copied()];
     bounds.into_iter().flatten().filter(Quantity::is_positive).min().map(|size| size.units())
 }
+
+pub fn is_huge(source: &EmptyDirVolumeSource) -> bool {
+    source.medium.starts_with("HugePages")
+}
+
+/// In bytes: the size that the medium names, or else the only one that the pod asks for.
+pub fn page_size(source: &EmptyDirVolumeSource, pod: &PodSpec) -> crate::Result<i64> {
+    let (limits, size) = (pod.total_limits(), |text: &str| Some(text.parse::<Quantity>().ok()?.units()));
+    let named = source.medium.strip_prefix("HugePages-").map(size);
+    let asked = limits.keys().filter_map(|name| size(name.strip_prefix("hugepages-")?));
+    match asked.filter(|&own| named.is_none_or(|named| named == Some(own))).collect::<Vec<_>>()[..] {
+        [only] => Ok(only),
+        _ => Err(crate::Error::new(format_args!(
+            "the medium {} must match one size of huge pages in the pod's limits",
+            source.medium
+        ))),
+    }
+}

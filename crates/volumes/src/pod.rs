@@ -18,8 +18,9 @@ const VOLUMES: &str = "volumes";
 const SUB_PATHS: &str = "volume-subpaths";
 
 /// The types that work, with the folders that Kubernetes keeps them in.
-const TYPES: [(&str, &str); 6] = [
+const TYPES: [(&str, &str); 7] = [
     ("emptyDir", "kubernetes.io~empty-dir"),
+    ("image", "kubernetes.io~image"),
     ("hostPath", "kubernetes.io~host-path"),
     ("configMap", "kubernetes.io~configmap"),
     ("secret", "kubernetes.io~secret"),
@@ -39,7 +40,11 @@ pub fn missing_support(volume: &Volume) -> Option<&'static str> {
     let mut projected = source.projected.iter().flat_map(|projected| &projected.sources);
     if !TYPES.iter().any(|(name, _)| *name == type_) {
         Some(type_)
-    } else if source.empty_dir.as_ref().is_some_and(|dir| !matches!(dir.medium.as_str(), "" | "Memory")) {
+    } else if source
+        .empty_dir
+        .as_ref()
+        .is_some_and(|dir| !matches!(dir.medium.as_str(), "" | "Memory") && !empty_dir::is_huge(dir))
+    {
         Some("emptyDir.medium")
     } else {
         projected.find_map(|one| {
@@ -114,6 +119,8 @@ impl PodVolumes {
             tmpfs::ensure(&path, None, group).and_then(fill)
         } else if let Some(dir) = source.empty_dir.as_ref().filter(|dir| dir.medium == "Memory") {
             tmpfs::ensure(&path, empty_dir::memory_size(dir, &pod.spec, allocatable), group)
+        } else if let Some(dir) = source.empty_dir.as_ref().filter(|dir| empty_dir::is_huge(dir)) {
+            tmpfs::ensure_huge(&path, empty_dir::page_size(dir, &pod.spec)?, group)
         } else {
             empty_dir::ensure(&path, group)
         }
@@ -147,8 +154,12 @@ impl PodVolumes {
 }
 
 fn mounted(pod: &Pod) -> impl Iterator<Item = &Volume> {
-    let mounts = || pod.spec.all_containers().flat_map(|container| &container.volume_mounts);
-    pod.spec.volumes.iter().filter(move |volume| mounts().any(|mount| mount.name == volume.name))
+    let of_debuggers =
+        || pod.spec.ephemeral_containers.iter().flat_map(|own| &own.ephemeral_container_common.volume_mounts);
+    let mounts = move || pod.spec.all_containers().flat_map(|container| &container.volume_mounts).chain(of_debuggers());
+    // The runtime mounts images.
+    let ours = pod.spec.volumes.iter().filter(|volume| volume.volume_source.image.is_none());
+    ours.filter(move |volume| mounts().any(|mount| mount.name == volume.name))
 }
 
 async fn content(

@@ -5,14 +5,21 @@ use std::{ffi::CString, fs, io, path::Path};
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
 use rustix::mount::{MountFlags, mount};
 
-/// Mounts a tmpfs at `folder`, unless an earlier run has.
 pub fn ensure(folder: &Path, bytes: Option<i64>, group: Option<u32>) -> io::Result<()> {
+    mount_once(folder, "tmpfs", bytes.map(|bytes| format!(",size={bytes}")).unwrap_or_default(), group)
+}
+
+pub fn ensure_huge(folder: &Path, page_bytes: i64, group: Option<u32>) -> io::Result<()> {
+    mount_once(folder, "hugetlbfs", format!(",pagesize={page_bytes}"), group)
+}
+
+/// Leaves what an earlier run has mounted.
+fn mount_once(folder: &Path, kind: &str, more_options: String, group: Option<u32>) -> io::Result<()> {
     fs::create_dir_all(folder)?;
     let found = statx(CWD, folder, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty())?;
     if found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
         return Ok(());
     }
-    let mut options = group.map_or_else(|| "mode=1777".into(), |group| format!("mode=3777,gid={group}"));
-    options.extend(bytes.map(|bytes| format!(",size={bytes}")));
-    Ok(mount("tmpfs", folder, "tmpfs", MountFlags::empty(), &*CString::new(options)?)?)
+    let options = group.map_or_else(|| "mode=1777".into(), |group| format!("mode=3777,gid={group}")) + &more_options;
+    Ok(mount(kind, folder, kind, MountFlags::empty(), &*CString::new(options)?)?)
 }

@@ -31,9 +31,12 @@ const REVIEW_GROUPS: [&str; 2] = ["authentication.k8s.io", "authorization.k8s.io
 
 #[derive(Default)]
 pub(crate) struct Policies {
-    /// By name, each with the revision that it was compiled from.
-    compiled: Mutex<HashMap<Str, (Arc<Policy>, Arc<Programs>)>>,
+    /// By name.
+    compiled: Mutex<HashMap<Str, Compiled>>,
 }
+
+/// A revision of a policy, and its expressions.
+type Compiled = (Arc<Policy>, Arc<Programs>);
 
 /// A policy and one of its bindings, which both match a request.
 struct Case {

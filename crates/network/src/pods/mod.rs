@@ -72,6 +72,10 @@ impl PodNetwork {
         self.0.uplink.gateway.into()
     }
 
+    pub fn mtu(&self) -> u32 {
+        self.0.uplink.mtu
+    }
+
     /// Runs `work` after earlier work on the same pod, even work whose caller has stopped waiting.
     async fn in_turn<T: Send + 'static>(
         &self,

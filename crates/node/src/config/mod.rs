@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 
 use keelson_api::Str;
 use keelson_api::core::v1::{Pod, VolumeMount};
-use keelson_runtime::{DnsConfig, Labels, Mount, PidNamespace, Propagation, SandboxConfig, SandboxMetadata};
+use keelson_runtime::{
+    DnsConfig, Labels, Mount, PidNamespace, Propagation, RuntimeInfo, SandboxConfig, SandboxMetadata,
+};
 
 /// The labels by which tools that inspect a runtime recognise a pod.
 pub fn labels(pod: &Pod) -> Labels {
@@ -38,7 +40,6 @@ pub fn sandbox(pod: &Pod, attempt: u32, dns: DnsConfig, logs: &Path) -> Result<S
         dns: Some(dns),
         log_directory: logs.into(),
         cgroup_parent: resources::cgroup(pod),
-        resources: resources::of_pod(spec),
         host_network: spec.host_network,
         host_ipc: spec.host_ipc,
         pid_namespace: match spec.share_process_namespace {
@@ -48,11 +49,21 @@ pub fn sandbox(pod: &Pod, attempt: u32, dns: DnsConfig, logs: &Path) -> Result<S
         },
         sysctls: sysctls.map(|sysctl| (sysctl.name.replace('/', "."), sysctl.value.to_string())).collect(),
         privileged: spec.all_containers().any(security::is_privileged),
+        ..SandboxConfig::default()
     })
 }
 
-pub fn mount(wanted: &VolumeMount, host_path: PathBuf, read_only_volume: bool) -> Mount {
+pub fn is_recursively_read_only(mount: &VolumeMount, runtime: &RuntimeInfo) -> bool {
+    match mount.recursive_read_only.as_deref() {
+        Some("IfPossible") => runtime.has_recursive_read_only,
+        other => other == Some("Enabled"),
+    }
+}
+
+pub fn mount(wanted: &VolumeMount, host_path: PathBuf, read_only_volume: bool, runtime: &RuntimeInfo) -> Mount {
     Mount {
+        image: None,
+        recursive_read_only: is_recursively_read_only(wanted, runtime),
         host_path,
         container_path: Path::new("/").join(&*wanted.mount_path),
         read_only: wanted.read_only || read_only_volume,

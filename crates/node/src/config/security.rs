@@ -2,12 +2,13 @@
 
 use std::path::{Component, Path};
 
-use keelson_api::core::v1::{Container, PodSpec, SeccompProfile};
-use keelson_runtime::{ImageUser, Seccomp, Security};
+use keelson_api::core::v1::{AppArmorProfile, Container, Pod, SeccompProfile};
+use keelson_runtime::{AppArmor, ImageUser, Seccomp, Security};
 
 use super::strings;
 use crate::folders::SECCOMP_PROFILES;
 
+const APPARMOR_ANNOTATION: &str = "container.apparmor.security.beta.kubernetes.io/";
 const MASKED: [&str; 12] = [
     "/proc/acpi",
     "/proc/asound",
@@ -29,8 +30,9 @@ pub fn is_privileged(container: &Container) -> bool {
 }
 
 /// A container's own settings go before the pod's.
-pub fn security(spec: &PodSpec, container: &Container, image_user: &ImageUser) -> Result<Security, String> {
-    let pod = spec.security_context.clone().unwrap_or_default();
+pub fn security(whole: &Pod, container: &Container, image_user: &ImageUser) -> Result<Security, String> {
+    let annotation = whole.metadata.annotations.text(&format!("{APPARMOR_ANNOTATION}{}", container.name));
+    let pod = whole.spec.security_context.clone().unwrap_or_default();
     let own = container.security_context.clone().unwrap_or_default();
     let user = own.run_as_user.or(pod.run_as_user).map(id).transpose()?;
     if own.run_as_non_root.or(pod.run_as_non_root) == Some(true) {
@@ -57,7 +59,26 @@ pub fn security(spec: &PodSpec, container: &Container, image_user: &ImageUser) -
         masked_paths: paths(&MASKED),
         read_only_paths: paths(&READ_ONLY),
         seccomp: own.seccomp_profile.or(pod.seccomp_profile).map_or(Ok(Seccomp::Unconfined), |it| seccomp(&it))?,
+        apparmor: own.app_armor_profile.map(apparmor).or(annotated(annotation)).or(pod.app_armor_profile.map(apparmor)),
     })
+}
+
+#[allow(clippy::boxed_local, reason = "the field is boxed")]
+fn apparmor(profile: Box<AppArmorProfile>) -> AppArmor {
+    match profile.type_.as_str() {
+        "Unconfined" => AppArmor::Unconfined,
+        "RuntimeDefault" => AppArmor::RuntimeDefault,
+        _ => AppArmor::Localhost(profile.localhost_profile.unwrap_or_default().into()),
+    }
+}
+
+fn annotated(profile: &str) -> Option<AppArmor> {
+    match profile {
+        "" => None,
+        "unconfined" => Some(AppArmor::Unconfined),
+        "runtime/default" => Some(AppArmor::RuntimeDefault),
+        name => Some(AppArmor::Localhost(name.trim_start_matches("localhost/").into())),
+    }
 }
 
 fn id(number: i64) -> Result<u32, String> {
@@ -91,8 +112,8 @@ mod tests {
 
     fn resolve(pod: &str, own: &str, image_user: ImageUser) -> Result<Security, String> {
         let text = format!("{{securityContext: {{{pod}}}, containers: [{{securityContext: {{{own}}}}}]}}");
-        let spec: PodSpec = keelson_api::yaml::parse(&text).unwrap();
-        security(&spec, &spec.containers[0], &image_user)
+        let pod = Pod { spec: keelson_api::yaml::parse(&text).unwrap(), ..Pod::default() };
+        security(&pod, &pod.spec.containers[0], &image_user)
     }
 
     #[test]

@@ -2,19 +2,24 @@
 
 mod records;
 
-use std::{fs::File, io, path::Path, sync::Arc};
+use std::{
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
-use inotify::{EventStream, Inotify, WatchMask};
+use inotify::WatchMask;
 use jiff::Timestamp;
 use keelson_api::core::v1::{ContainerState, Pod, PodLogOptions};
 use keelson_api::{ApiError, ApiResult, Time};
 use keelson_runtime::{self as runtime, Runtime};
 use tokio::sync::broadcast::{self, error::RecvError};
 
-use crate::blocking;
-use crate::pod::bare_id;
+use crate::pod::{bare_id, statuses};
+use crate::{Changes, blocking};
 use records::{Filter, Reader};
 
 pub async fn open(
@@ -29,7 +34,8 @@ pub async fn open(
     })?;
     let unreadable = |error| ApiError::internal(format_args!("cannot read {}: {error}", status.log_path.display()));
     let follower = if options.follow && matches!(status.state, runtime::ContainerState::Running { .. }) {
-        Some(Follower { writes: watch(&status.log_path).map_err(unreadable)?, events, runtime, id })
+        let writes = Changes::of(&status.log_path.with_file_name(""), WatchMask::MODIFY).map_err(unreadable)?;
+        Some(Follower { writes, path: status.log_path.clone(), events, runtime, id })
     } else {
         None
     };
@@ -66,8 +72,7 @@ fn filter(options: &PodLogOptions) -> Filter {
 /// The runtime's id of the run that is meant. Clients match on the wording of the errors.
 fn choose_run<'a>(pod: &'a Pod, name: &str, previous: bool) -> Result<&'a str, String> {
     let subject = format!("container {name:?} in pod {:?}", pod.metadata.name);
-    let mut statuses = pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
-    let Some(status) = statuses.find(|status| status.name == name) else {
+    let Some(status) = statuses(&pod.status).find(|status| status.name == name) else {
         return Err(format!("{subject} is waiting to start: ContainerCreating"));
     };
     let ended = |state: &'a ContainerState| state.terminated.as_ref().and_then(|end| bare_id(&end.container_id));
@@ -93,7 +98,8 @@ async fn next_output((mut reader, mut follower, room): Progress) -> io::Result<O
     }
     loop {
         let output;
-        (output, reader) = blocking(move || (reader.read(), reader)).await;
+        let followed = follower.as_ref().map(|own| own.path.clone());
+        (output, reader) = blocking(move || (reader.read_through_rotation(followed.as_deref()), reader)).await;
         match (output?, &mut follower) {
             (Some(output), _) if output.is_empty() => {}
             (Some(mut output), _) => {
@@ -112,16 +118,9 @@ async fn next_output((mut reader, mut follower, room): Progress) -> io::Result<O
     }
 }
 
-type Writes = EventStream<[u8; 256]>;
-
-fn watch(path: &Path) -> io::Result<Writes> {
-    let inotify = Inotify::init()?;
-    inotify.watches().add(path, WatchMask::MODIFY)?;
-    inotify.into_event_stream([0; 256])
-}
-
 struct Follower {
-    writes: Writes,
+    writes: Changes,
+    path: PathBuf,
     events: broadcast::Receiver<runtime::Event>,
     runtime: Arc<dyn Runtime>,
     id: String,
@@ -132,7 +131,7 @@ impl Follower {
     async fn may_write_more(&mut self) -> bool {
         loop {
             let event = tokio::select! {
-                write = self.writes.next() => return matches!(write, Some(Ok(_))),
+                () = self.writes.next() => return true,
                 event = self.events.recv() => event,
             };
             match event {

@@ -1,8 +1,8 @@
 //! The log files that runtimes write: on each line a time, a stream, `F` or `P` for a full or partial line, and text.
 
 use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
-use std::{fs::File, str};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::{fs::File, path::Path, str};
 
 use jiff::Timestamp;
 
@@ -49,6 +49,19 @@ impl Reader {
             }
         }
         Ok(Some(output))
+    }
+
+    /// The same, but goes on at the start of a new file that has taken this one's place at `path`.
+    pub fn read_through_rotation(&mut self, path: Option<&Path>) -> io::Result<Option<Vec<u8>>> {
+        // Looked for first: once it exists, nothing more is written to the old one.
+        let successor = path.and_then(|path| File::open(path).ok());
+        match (self.read()?, successor) {
+            (None, Some(next)) if next.metadata()?.ino() != self.file.metadata()?.ino() => {
+                (self.file, self.offset) = (next, 0);
+                Ok(Some(Vec::new()))
+            }
+            (output, _) => Ok(output),
+        }
     }
 
     /// Skips a record that is filtered out or malformed.

@@ -1,12 +1,30 @@
 //! What the Node object should say.
 
-use keelson_api::core::v1::{Node, NodeAddress, NodeCondition, NodeStatus};
+use keelson_api::core::v1::{
+    ContainerImage, Node, NodeAddress, NodeCondition, NodeFeatures, NodeRuntimeHandler, NodeRuntimeHandlerFeatures,
+    NodeStatus,
+};
 use keelson_api::{Map, Str, Time, format_str};
 
 use super::Machine;
+use super::machine::count;
 use crate::NodeConfig;
+use crate::agent::Context;
 
-const UNWATCHED: &str = "this node does not watch for pressure or evict pods";
+/// A condition's type, what is short, and its reasons when it does not hold and when it does.
+pub const PRESSURES: [(&str, &str, [&str; 2]); 3] = [
+    ("MemoryPressure", "memory", ["KubeletHasSufficientMemory", "KubeletHasInsufficientMemory"]),
+    ("DiskPressure", "disk space", ["KubeletHasNoDiskPressure", "KubeletHasDiskPressure"]),
+    ("PIDPressure", "process ids", ["KubeletHasSufficientPID", "KubeletHasInsufficientPID"]),
+];
+
+/// What housekeeping has found.
+#[derive(Clone, Default, PartialEq)]
+pub struct Findings {
+    /// In the order of [`PRESSURES`].
+    pub pressures: [bool; 3],
+    pub images: Option<Vec<ContainerImage>>,
+}
 
 pub fn labels(config: &NodeConfig, machine: &Machine) -> Map<Str> {
     let (os, architecture) = (&*machine.info.operating_system, &*machine.info.architecture);
@@ -20,26 +38,42 @@ pub fn labels(config: &NodeConfig, machine: &Machine) -> Map<Str> {
 }
 
 /// Keeps what others have added, such as extended resources, and equals the old status if nothing has changed.
-pub fn status(node: &Node, config: &NodeConfig, machine: &Machine, ready: bool, now: Time) -> NodeStatus {
-    let mut status = node.status.clone();
+pub fn status(node: &Node, context: &Context, ready: bool, now: Time) -> NodeStatus {
+    let (Context { config, machine, runtime_info: runtime, .. }, findings) = (context, context.findings.lock().clone());
+    let (mut status, devices) = (node.status.clone(), context.plugins.counts());
     status.capacity.extend(machine.capacity.clone());
+    status.capacity.insert("pods", count(context.tuning().max_pods.into()));
+    status.capacity.extend(devices.iter().map(|(name, all, _)| (name.clone(), count(*all as i64))));
     status.allocatable = status.capacity.clone();
+    status.allocatable.extend(context.allocatable());
+    status.allocatable.extend(devices.into_iter().map(|(name, _, healthy)| (name, count(healthy as i64))));
     status.node_info = machine.info.clone();
+    status.daemon_endpoints.kubelet_endpoint.port = config.port.into();
     status.addresses = vec![
         NodeAddress { type_: "InternalIP".into(), address: format_str!("{}", config.address) },
         NodeAddress { type_: "Hostname".into(), address: config.name.as_str().into() },
     ];
-    let conditions = [
-        ("MemoryPressure", "False", "KubeletHasSufficientMemory", UNWATCHED),
-        ("DiskPressure", "False", "KubeletHasNoDiskPressure", UNWATCHED),
-        ("PIDPressure", "False", "KubeletHasSufficientPID", UNWATCHED),
-        if ready {
-            ("Ready", "True", "KubeletReady", "the node can run pods")
-        } else {
-            ("Ready", "False", "KubeletNotReady", "the pod network waits for a controller to set spec.podCIDR")
-        },
-    ];
-    for (type_, state, reason, message) in conditions {
+    let (recursive_read_only_mounts, user_namespaces) =
+        (Some(runtime.has_recursive_read_only), Some(runtime.has_user_namespaces));
+    let features = Some(NodeRuntimeHandlerFeatures { recursive_read_only_mounts, user_namespaces }.into());
+    status.runtime_handlers = vec![NodeRuntimeHandler { name: Str::default(), features }];
+    status.features = Some(NodeFeatures { supplemental_groups_policy: Some(runtime.has_strict_groups) }.into());
+    status.images = findings.images.unwrap_or(status.images);
+    set_conditions(&mut status, findings.pressures, ready, now);
+    status
+}
+
+fn set_conditions(status: &mut NodeStatus, pressures: [bool; 3], ready: bool, now: Time) {
+    let pressures = PRESSURES.into_iter().zip(pressures).map(|((type_, what, reasons), holds)| {
+        let (state, verb) = if holds { ("True", "is short of") } else { ("False", "has enough") };
+        (type_, state, reasons[usize::from(holds)], format!("the node {verb} {what}"))
+    });
+    let readiness = if ready {
+        ("Ready", "True", "KubeletReady", "the node can run pods".into())
+    } else {
+        ("Ready", "False", "KubeletNotReady", "the pod network waits for a controller to set spec.podCIDR".into())
+    };
+    for (type_, state, reason, message) in pressures.chain([readiness]) {
         let old = status.conditions.iter_mut().find(|condition| condition.type_ == type_);
         let unchanged = old.as_deref().filter(|old| old.status == state);
         let new = NodeCondition {
@@ -55,7 +89,6 @@ pub fn status(node: &Node, config: &NodeConfig, machine: &Machine, ready: bool, 
             None => status.conditions.push(new),
         }
     }
-    status
 }
 
 #[cfg(test)]
@@ -63,16 +96,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_settled_status_is_not_rewritten_and_keeps_others_resources() {
-        let config = NodeConfig { name: "n".into(), address: [192, 0, 2, 1].into(), state_dir: "".into() };
-        let machine = Machine { capacity: Map::new(), info: Default::default() };
-        let mut node: Node = keelson_api::yaml::parse("status: {capacity: {example.com/gpu: 2}}").unwrap();
-        node.status = status(&node, &config, &machine, true, Time::from_unix(10));
-        assert!(node.status.allocatable.contains_key("example.com/gpu"));
-        assert_eq!(status(&node, &config, &machine, true, Time::from_unix(20)), node.status);
-
-        node.status.conditions[3].status = "Unknown".into();
-        let ready = status(&node, &config, &machine, true, Time::from_unix(30)).conditions.remove(3);
-        assert_eq!((ready.status.as_str(), ready.last_transition_time.unix()), ("True", 30));
+    fn only_a_change_moves_a_conditions_time() {
+        let mut status = NodeStatus::default();
+        set_conditions(&mut status, [false; 3], true, Time::from_unix(10));
+        status.conditions[3].status = "Unknown".into();
+        set_conditions(&mut status, [false, true, false], true, Time::from_unix(30));
+        let brief: Vec<_> =
+            status.conditions.iter().map(|own| (own.status.as_str(), own.last_transition_time.unix())).collect();
+        assert_eq!(brief, [("False", 10), ("True", 30), ("False", 10), ("True", 30)]);
     }
 }

@@ -1,34 +1,39 @@
 //! What the host has to offer.
 
-use std::{fs, io, num::NonZero};
+use std::{collections::BTreeSet, fs, io, num::NonZero};
 
 use keelson_api::core::v1::NodeSystemInfo;
 use keelson_api::pod::ResourceList;
 use keelson_api::{Quantity, QuantityFormat, Str, format_str};
 use keelson_runtime::RuntimeInfo;
 
+use crate::allotment::parse_cpus;
+use crate::stats::read_memory;
+use crate::tuning::{Tuning, bytes};
+
 pub const OS: &str = "linux";
 const VERSION: &str = "v1.34.3+keelson";
-const MOST_PODS: i64 = 110;
 
+#[derive(Default)]
 pub struct Machine {
+    /// Without `pods`, which is a setting.
     pub capacity: ResourceList,
+    /// Under the static policy: those that we may use, with the threads of a core together.
+    pub cpus: Vec<u32>,
+    reserved_cpus: usize,
     pub info: NodeSystemInfo,
 }
 
 impl Machine {
-    pub fn inspect(runtime: &RuntimeInfo) -> io::Result<Self> {
-        let system = rustix::system::sysinfo();
+    pub fn inspect(runtime: &RuntimeInfo, reserved: Option<&BTreeSet<u32>>) -> io::Result<Self> {
         let disk = rustix::fs::statvfs("/var/lib")?;
-        let bytes = |count: u128| Quantity::from_units(count.try_into().unwrap_or(i64::MAX), QuantityFormat::Binary);
-        let count = |count: i64| Quantity::from_units(count, QuantityFormat::Decimal);
         let cpus = std::thread::available_parallelism().map(NonZero::get)?;
-        let capacity = ResourceList::from([
+        let mut capacity = ResourceList::from([
             ("cpu", count(cpus.try_into().unwrap_or(i64::MAX))),
-            ("memory", bytes(u128::from(system.totalram) * u128::from(system.mem_unit))),
-            ("ephemeral-storage", bytes(u128::from(disk.f_blocks) * u128::from(disk.f_frsize))),
-            ("pods", count(MOST_PODS)),
+            ("memory", bytes(read_memory().capacity)),
+            ("ephemeral-storage", bytes(disk.f_blocks * disk.f_frsize)),
         ]);
+        capacity.extend(huge_pages());
         let release = text("/etc/os-release");
         let pretty_name = release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="));
         let info = NodeSystemInfo {
@@ -43,8 +48,45 @@ impl Machine {
             architecture: architecture().into(),
             ..NodeSystemInfo::default()
         };
-        Ok(Self { capacity, info })
+        let cpus = reserved.map(usable_cpus).transpose()?.unwrap_or_default();
+        Ok(Self { capacity, cpus, reserved_cpus: reserved.map_or(0, BTreeSet::len), info })
     }
+
+    pub fn allocatable(&self, tuning: &Tuning) -> ResourceList {
+        let mut left = tuning.allocatable(&self.capacity);
+        left.insert("pods", count(tuning.max_pods.into()));
+        if self.reserved_cpus > 0 {
+            left.insert("cpu", count((self.cpus.len() - self.reserved_cpus) as i64));
+        }
+        left
+    }
+}
+
+pub fn count(count: i64) -> Quantity {
+    Quantity::from_units(count, QuantityFormat::Decimal)
+}
+
+fn huge_pages() -> impl Iterator<Item = (Str, Quantity)> {
+    fs::read_dir("/sys/kernel/mm/hugepages").into_iter().flatten().flatten().filter_map(|pool| {
+        let size =
+            1024 * pool.file_name().to_str()?.strip_prefix("hugepages-")?.strip_suffix("kB")?.parse::<u64>().ok()?;
+        let pages: u64 = fs::read_to_string(pool.path().join("nr_hugepages")).ok()?.trim().parse().ok()?;
+        Some((format_str!("hugepages-{}", bytes(size)), bytes(size * pages)))
+    })
+}
+
+fn usable_cpus(reserved: &BTreeSet<u32>) -> io::Result<Vec<u32>> {
+    let status = fs::read_to_string("/proc/self/status")?;
+    let listed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap_or_default();
+    let usable = parse_cpus(listed).map_err(io::Error::other)?;
+    if !reserved.is_subset(&usable) {
+        return Err(io::Error::other(format!("--reserved-cpus must be among {}", listed.trim())));
+    }
+    let mut cpus = Vec::from_iter(usable);
+    cpus.sort_by_cached_key(|cpu| {
+        parse_cpus(&text(&format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")))
+    });
+    Ok(cpus)
 }
 
 /// Empty on a host that lacks the file.

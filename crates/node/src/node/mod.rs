@@ -10,28 +10,26 @@ use keelson_api::core::v1::Node;
 use keelson_api::meta::v1::ObjectMeta;
 use keelson_api::{ApiResult, Str, Time};
 use keelson_client::Selection;
-use tokio::sync::Notify;
 
 use crate::Error;
 use crate::agent::Context;
+pub use describe::{Findings, PRESSURES};
 pub use machine::Machine;
 
 const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Registration<'a> {
     context: &'a Context,
-    changed: Arc<Notify>,
     /// The range that the pod network runs on, once it does.
     pod_cidr: Option<Str>,
 }
 
 impl<'a> Registration<'a> {
     pub fn new(context: &'a Context) -> Self {
-        let changed = Arc::new(Notify::new());
-        let signal = changed.clone();
+        let signal = context.node_changed.clone();
         let own = Selection { fields: format!("metadata.name={}", context.config.name), ..Selection::default() };
         context.caches.selected::<Node>(own).on_change(move |_, _| signal.notify_one());
-        Self { context, changed, pod_cidr: None }
+        Self { context, pod_cidr: None }
     }
 
     pub async fn wait_for_pod_cidr(&self) -> Result<Str, Error> {
@@ -40,7 +38,7 @@ impl<'a> Registration<'a> {
             if !node.spec.pod_cidr.is_empty() {
                 return Ok(node.spec.pod_cidr.clone());
             }
-            self.changed.notified().await;
+            self.context.node_changed.notified().await;
         }
     }
 
@@ -51,7 +49,7 @@ impl<'a> Registration<'a> {
             if let Err(error) = self.publish().await {
                 return error;
             }
-            self.changed.notified().await;
+            self.context.node_changed.notified().await;
         }
     }
 
@@ -81,7 +79,7 @@ impl<'a> Registration<'a> {
                 // Pods that still run have addresses from this range.
                 node.spec.pod_cidr = self.pod_cidr.clone().unwrap_or_default();
                 node.spec.pod_cidrs.extend(self.pod_cidr.clone());
-                node.status = describe::status(&node, config, machine, ready, Time::now());
+                node.status = describe::status(&node, self.context, ready, Time::now());
                 return client.create(node).await;
             }
             found => found?,
@@ -91,7 +89,7 @@ impl<'a> Registration<'a> {
             labelled.metadata.labels.extend(labels);
             node = client.update(labelled).await?;
         }
-        let status = describe::status(&node, config, machine, ready, Time::now());
+        let status = describe::status(&node, self.context, ready, Time::now());
         // The network is about to start, so a restart need not take the node out of service.
         let starting = !ready && !node.spec.pod_cidr.is_empty();
         if starting || status == node.status {

@@ -18,9 +18,14 @@ pub fn update(status: &mut PodStatus, at: Situation) {
         ("ContainersReady", containers_ready),
         ("PodScheduled", Ok(Why::default())),
     ];
+    let disruption = at.memory.eviction.as_ref().filter(|eviction| eviction.is_disruption);
+    let disruption =
+        disruption.map(|own| ("DisruptionTarget", Some(Ok(Why::new("TerminationByKubelet", &own.message)))));
+    let owned: Vec<_> =
+        resizing(at).into_iter().chain(disruption).chain(owned.map(|(type_, own)| (type_, Some(own)))).collect();
     let old = std::mem::take(&mut status.conditions);
     status.conditions.extend(old.iter().filter(|old| owned.iter().all(|(type_, _)| old.type_ != type_)).cloned());
-    for (type_, verdict) in owned {
+    for (type_, verdict) in owned.into_iter().filter_map(|(type_, verdict)| Some((type_, verdict?))) {
         let state = if verdict.is_ok() { "True" } else { "False" };
         let (Ok(Why { reason, message }) | Err(Why { reason, message })) = verdict;
         let unchanged = old.iter().find(|old| old.type_ == type_ && old.status == state);
@@ -34,6 +39,16 @@ pub fn update(status: &mut PodStatus, at: Situation) {
             ..PodCondition::default()
         });
     }
+}
+
+/// These are absent when they do not hold.
+fn resizing(at: Situation) -> [(&'static str, Option<Verdict>); 2] {
+    let (sizes, is_live) = (&at.memory.sizes, at.memory.ending.is_none());
+    let mut running = at.seen.running().filter_map(|run| at.container(&run.name));
+    let is_behind = running.any(|own| sizes.granted(own) != sizes.applied(own));
+    let progress = sizes.failure.as_ref().map(|(why, _)| Why::new("Error", why)).or(is_behind.then(Why::default));
+    [("PodResizePending", sizes.pending.clone()), ("PodResizeInProgress", progress)]
+        .map(|(type_, why)| (type_, why.filter(|_| is_live).map(Ok)))
 }
 
 /// The names of the containers whose status fails the test, as `[a b]`.

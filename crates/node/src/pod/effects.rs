@@ -4,16 +4,19 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::time::{Duration, SystemTime};
 use std::{fmt::Display, fs::File, net::IpAddr, path::Path, sync::Arc};
 
-use keelson_api::core::v1::{Container, ObjectReference, Pod};
+use keelson_api::core::v1::{Container, ObjectReference, Pod, PodSpec};
 use keelson_api::meta::v1::DeleteOptions;
 use keelson_api::{Served, Str, format_str};
+use keelson_runtime::Resources;
 use keelson_volumes::{Fault, PodVolumes, Report};
 use tokio::sync::watch;
 
 use super::memory::retry_pause;
 use crate::agent::Context;
+use crate::config::resources::Sizing;
 use crate::folders::PodFolders;
 use crate::probe::Target;
+use crate::static_pods::is_static;
 use crate::{blocking, logs};
 
 /// Between the stop signal and SIGKILL, however little of the grace period is left.
@@ -44,8 +47,9 @@ impl Effects {
 
     fn reference(&self, container: Option<&Container>) -> ObjectReference {
         let path = |container: &Container| {
-            let is_init = self.pod.spec.init_containers.iter().any(|init| init.name == container.name);
-            format_str!("spec.{}{{{}}}", if is_init { "initContainers" } else { "containers" }, container.name)
+            let lists = [("initContainers", &self.pod.spec.init_containers), ("containers", &self.pod.spec.containers)];
+            let list = lists.into_iter().find(|(_, list)| list.iter().any(|own| own.name == container.name));
+            format_str!("spec.{}{{{}}}", list.map_or("ephemeralContainers", |(name, _)| name), container.name)
         };
         let field_path = container.map(path).unwrap_or_default();
         ObjectReference { field_path, ..ObjectReference::to(Pod::resource(), &self.pod.metadata) }
@@ -64,7 +68,7 @@ impl Effects {
         let folders = self.folders.clone();
         let created = blocking(move || folders.create()).await;
         created.map_err(|error| format!("cannot create {}: {error}", self.folders.root.display()))?;
-        let report = self.volumes.update(&self.context.client, &self.pod, &self.context.machine.capacity).await;
+        let report = self.volumes.update(&self.context.client, &self.pod, &self.context.allocatable()).await;
         // A pod on its way out may have lost its account or its namespace's contents already.
         for Fault { volume, error, .. } in report.faults.iter().filter(|_| !self.pod.metadata.is_deleting()) {
             self.warning(
@@ -92,6 +96,39 @@ impl Effects {
         }
     }
 
+    pub async fn balance_tiers(&self) {
+        let context = self.context.clone();
+        blocking(move || context.balance_tiers()).await;
+    }
+
+    /// `running` are containers with their ids.
+    pub async fn resize(
+        &self,
+        sandbox: &str,
+        granted: &PodSpec,
+        running: Vec<(String, Container)>,
+    ) -> Result<(), String> {
+        let each = running.into_iter().map(|(id, own)| (id, self.limits_of_container(&own))).collect();
+        self.context.runtime.resize(sandbox, self.limits_of_pod(granted), each).await.map_err(text)?;
+        self.balance_tiers().await;
+        Ok(())
+    }
+
+    pub fn limits_of_pod(&self, granted: &PodSpec) -> Resources {
+        let (context, tuning) = (&self.context, self.context.tuning());
+        Sizing { tuning: &tuning, capacity: &context.machine.capacity }
+            .of_pod(granted, &context.allotments.of(&self.pod.metadata.uid))
+    }
+
+    pub fn limits_of_container(&self, container: &Container) -> Resources {
+        let (context, tuning) = (&self.context, self.context.tuning());
+        let (sizing, allotment) = (
+            Sizing { tuning: &tuning, capacity: &context.machine.capacity },
+            context.allotments.of(&self.pod.metadata.uid),
+        );
+        sizing.of_container(&self.pod.spec, container, &allotment, context.shared_cpus())
+    }
+
     pub async fn remove_run(&self, id: String, container: Str, attempt: u32) -> Result<(), String> {
         let folders = self.folders.clone();
         blocking(move || folders.remove_run(&container, attempt)).await.map_err(text)?;
@@ -102,6 +139,8 @@ impl Effects {
         for id in sandboxes {
             self.context.runtime.stop_sandbox(&id).await.map_err(text)?;
         }
+        self.context.release_allotment(&self.pod.metadata.uid);
+        self.balance_tiers().await;
         let volumes = self.volumes.clone();
         blocking(move || volumes.remove()).await.map_err(|error| format!("cannot remove its volumes: {error}"))
     }
@@ -112,7 +151,7 @@ impl Effects {
         }
         let folders = self.folders.clone();
         blocking(move || folders.remove()).await.map_err(|error| format!("cannot remove its folders: {error}"))?;
-        if gone {
+        if gone || is_static(&self.pod) {
             return Ok(());
         }
         let at_once = DeleteOptions { grace_period_seconds: Some(0), ..DeleteOptions::default() };

@@ -1,7 +1,7 @@
 //! Gets a container's image, as its pull policy says.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::{sync::atomic::Ordering, time::Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_api::core::v1::{Container, Secret};
@@ -51,6 +51,7 @@ impl Effects {
         })?;
         let message =
             format!("Successfully pulled image {name:?} in {:.0?}. Image size: {} bytes.", began.elapsed(), image.size);
+        self.context.images_changed.store(true, Ordering::Relaxed);
         self.normal(Some(container), "Pulled", &message);
         Ok(image)
     }

@@ -1,6 +1,6 @@
 //! News for a worker. Only the latest matters, so nothing queues.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use keelson_api::core::v1::Pod;
 use parking_lot::Mutex;
@@ -18,11 +18,19 @@ pub struct News {
     pub gone: bool,
     /// A ConfigMap or Secret that the pod uses has changed.
     pub sources_changed: bool,
+    pub eviction: Option<Arc<Eviction>>,
+}
+
+pub struct Eviction {
+    pub message: String,
+    pub grace: Duration,
+    /// The node is short of something, and the pod has kept to its own limits.
+    pub is_disruption: bool,
 }
 
 impl Inbox {
     pub fn new(pod: Arc<Pod>, gone: bool) -> Self {
-        Self { news: Mutex::new(News { pod, gone, sources_changed: false }), bell: Notify::new() }
+        Self { news: Mutex::new(News { pod, gone, sources_changed: false, eviction: None }), bell: Notify::new() }
     }
 
     pub fn pod(&self) -> Arc<Pod> {
@@ -33,6 +41,21 @@ impl Inbox {
         let mut news = self.news.lock();
         (news.pod, news.gone) = (pod, gone);
         self.wake();
+    }
+
+    /// For a static pod, which no API keeps.
+    pub fn amend(&self, change: impl FnOnce(&mut Pod)) {
+        change(Arc::make_mut(&mut self.news.lock().pod));
+        self.wake();
+    }
+
+    pub fn evict(&self, eviction: Eviction) {
+        self.news.lock().eviction.get_or_insert(eviction.into());
+        self.wake();
+    }
+
+    pub fn is_evicted(&self) -> bool {
+        self.news.lock().eviction.is_some()
     }
 
     pub fn sources_changed(&self) {

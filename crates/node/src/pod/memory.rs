@@ -1,11 +1,14 @@
 //! What a worker knows that neither the API nor the runtime does. Losing it costs at most a repeated try.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use keelson_api::core::v1::Container;
 use keelson_api::{Str, Time};
 
-use super::Why;
+use super::sizes::Sizes;
+use super::{Eviction, Why};
 use crate::probe::Health;
 
 const FIRST_BACK_OFF: Duration = Duration::from_secs(10);
@@ -36,7 +39,10 @@ pub struct Memory {
     pub rejection: Option<Why>,
     /// Why no container may start: a field that cannot be honoured.
     pub refusal: Option<Why>,
+    pub eviction: Option<Arc<Eviction>>,
     pub ending: Option<Ending>,
+    pub ephemeral: Vec<Container>,
+    pub sizes: Sizes,
     /// Sandboxes and containers are made and removed one step at a time.
     pub busy: Option<Busy>,
     /// Failures of such steps, other than starting a container.

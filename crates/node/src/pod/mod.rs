@@ -5,13 +5,16 @@
 
 mod conditions;
 mod effects;
+mod ephemeral;
 mod images;
 mod inbox;
 mod memory;
+mod mounts;
 mod observed;
 mod plan;
 mod probing;
 mod progress;
+mod sizes;
 mod start;
 mod status;
 mod steps;
@@ -21,9 +24,10 @@ mod worker;
 
 use std::fmt::Display;
 
+use keelson_api::core::v1::{ContainerStatus, PodStatus};
 use keelson_api::{Str, format_str};
 
-pub use inbox::Inbox;
+pub use inbox::{Eviction, Inbox};
 pub use worker::Worker;
 
 /// A reason for programs and a message for people.
@@ -42,4 +46,8 @@ impl Why {
 /// The runtime's part of an id such as `keelson://4f2a`.
 pub fn bare_id(container_id: &str) -> Option<&str> {
     container_id.split_once("://").map(|(_, id)| id)
+}
+
+pub fn statuses(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
+    status.init_container_statuses.iter().chain(&status.container_statuses).chain(&status.ephemeral_container_statuses)
 }

@@ -6,7 +6,7 @@ use keelson_api::core::v1::{ContainerStatus as Reported, Pod};
 use keelson_api::{Str, Time};
 use keelson_runtime::{ContainerState, ContainerStatus, Exit, ExitReason, Labels, Runtime, SandboxStatus};
 
-use super::bare_id;
+use super::{bare_id, statuses};
 
 const SPEC_IMAGE: &str = "keelson/spec-image";
 const SHOWN_IMAGE: &str = "keelson/shown-image";
@@ -147,7 +147,7 @@ impl Observed {
     pub fn new(pod: &Pod, sandboxes: Vec<SandboxStatus>, runs: Vec<Run>) -> Self {
         let (stillborn, mut runs): (_, Vec<Run>) =
             runs.into_iter().partition(|run| run.state == ContainerState::Created);
-        for report in pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses) {
+        for report in statuses(&pod.status) {
             if !runs.iter().any(|run| run.name == report.name) {
                 runs.extend(Run::of_report(report));
             }

@@ -8,6 +8,7 @@ use keelson_api::core::v1::Container;
 use super::memory::Ending;
 use super::observed::Run;
 use super::progress::{Situation, has_other_image};
+use super::status::EVICTED;
 use crate::probe::{Kind, seconds};
 
 /// The latest run and the one before, whose logs `--previous` shows.
@@ -33,6 +34,8 @@ pub enum Step {
         by: SystemTime,
         cause: StopCause,
     },
+    /// Brings the cgroups in line with what is granted.
+    Resize,
     RemoveRun {
         id: String,
         container: Str,
@@ -59,6 +62,7 @@ pub enum StopCause {
     PodEnds,
     Probe { kind: Kind, restart: bool },
     NewImage,
+    NewSize,
 }
 
 #[derive(Debug, Default)]
@@ -113,8 +117,19 @@ impl Planner<'_> {
             let attempt = seen.sandboxes.last().map_or(0, |last| last.metadata.attempt.saturating_add(1));
             return memory.volumes.usable.then_some(Step::RunSandbox { attempt });
         }
+        if self.is_resize_due() {
+            return Some(Step::Resize);
+        }
         let start = self.next_start().filter(|_| memory.volumes.usable);
         start.or_else(|| self.garbage())
+    }
+
+    /// A container that restarts for its new size stops first, or it would keep the pod's limits from going down.
+    fn is_resize_due(&mut self) -> bool {
+        let (at, sizes) = (self.at, &self.at.memory.sizes);
+        sizes.is_stale
+            && !at.seen.running().filter_map(|run| at.container(&run.name)).any(|own| sizes.needs_restart(own))
+            && sizes.failure.as_ref().is_none_or(|(_, retry)| self.has_come(retry.at))
     }
 
     fn keep_volumes_current(&mut self) {
@@ -132,6 +147,8 @@ impl Planner<'_> {
             self.stop(run, self.at.now + grace.unwrap_or(self.at.grace()), StopCause::Probe { kind, restart });
         } else if has_other_image(container, run) && (!self.at.is_init(container) || container.is_sidecar()) {
             self.stop(run, self.at.now + self.at.grace(), StopCause::NewImage);
+        } else if self.at.memory.sizes.needs_restart(container) {
+            self.stop(run, self.at.now + self.at.grace(), StopCause::NewSize);
         }
     }
 
@@ -149,7 +166,8 @@ impl Planner<'_> {
         let init =
             reached.filter(|(index, init)| init.is_sidecar() || waiting_for == Some(*index)).map(|(_, init)| init);
         let main = spec.containers.iter().filter(|_| waiting_for.is_none());
-        let starts: Vec<Step> = init.chain(main).filter_map(|container| self.start(container)).collect();
+        let starts: Vec<Step> =
+            init.chain(main).chain(&self.at.memory.ephemeral).filter_map(|container| self.start(container)).collect();
         starts.into_iter().next()
     }
 
@@ -201,7 +219,13 @@ impl Planner<'_> {
         }
         // Controllers must see the final phase before the pod goes.
         let unwanted = memory.gone || (pod.metadata.is_deleting() && pod.is_finished());
-        (unwanted && !memory.removed).then_some(Step::Remove)
+        if unwanted {
+            return (!memory.removed).then_some(Step::Remove);
+        }
+        // The disk space may be what it was evicted for.
+        let mut held =
+            seen.runs.iter().filter(|run| !run.is_lost() && pod.is_finished() && pod.status.reason == EVICTED);
+        held.next().map(removal)
     }
 
     /// Sidecars serve the others to the end, and then stop from last to first, as long as there is time.

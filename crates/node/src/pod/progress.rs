@@ -23,7 +23,11 @@ pub struct Situation<'a> {
 
 impl<'a> Situation<'a> {
     pub fn container(&self, name: &str) -> Option<&'a Container> {
-        self.pod.spec.all_containers().find(|container| container.name == name)
+        self.pod.spec.all_containers().chain(&self.memory.ephemeral).find(|container| container.name == name)
+    }
+
+    pub fn is_ephemeral(&self, container: &Container) -> bool {
+        self.memory.ephemeral.iter().any(|own| own.name == container.name)
     }
 
     pub fn is_init(&self, container: &Container) -> bool {
@@ -54,6 +58,7 @@ impl<'a> Situation<'a> {
     pub fn restarts(&self, container: &Container, run: &Run) -> bool {
         let anyway = self.memory.runs.get(&run.id).is_some_and(|notes| notes.restart_anyway);
         match self.pod.spec.restart_policy.as_str() {
+            _ if self.is_ephemeral(container) => false,
             _ if anyway || self.is_sidecar(container) => true,
             "Never" => false,
             "OnFailure" => !run.succeeded(),
@@ -110,7 +115,8 @@ impl<'a> Situation<'a> {
             return Duration::ZERO;
         }
         let (meta, spec) = (&self.pod.metadata, &self.pod.spec);
-        seconds(meta.deletion_grace_period_seconds.or(spec.termination_grace_period_seconds).unwrap_or(0))
+        let own = seconds(meta.deletion_grace_period_seconds.or(spec.termination_grace_period_seconds).unwrap_or(0));
+        self.memory.eviction.as_ref().map_or(own, |eviction| eviction.grace.min(own))
     }
 
     /// An ending is never called off, and its time only moves closer.
@@ -121,6 +127,7 @@ impl<'a> Situation<'a> {
         }
         let ordinary = self.memory.gone
             || self.memory.rejection.is_some()
+            || self.memory.eviction.is_some()
             || self.pod.metadata.is_deleting()
             || self.pod.is_finished()
             || self.has_run_its_course();

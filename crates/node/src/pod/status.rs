@@ -7,19 +7,21 @@ use keelson_api::core::v1::{
     HostIP, PodIP, PodStatus, VolumeMount, VolumeMountStatus,
 };
 use keelson_api::{Str, format_str};
-use keelson_runtime::ExitReason;
+use keelson_runtime::{ExitReason, RuntimeInfo};
 
 use super::memory::{Busy, back_off};
 use super::observed::{LOST_CODE, Run, api_time};
 use super::progress::Situation;
 use super::{Why, conditions};
+use crate::config::is_recursively_read_only;
 
 pub const DEADLINE_EXCEEDED: (&str, &str) =
     ("DeadlineExceeded", "Pod was active on the node longer than the specified deadline");
+pub const EVICTED: &str = "Evicted";
 const UNKNOWN: &str = "ContainerStatusUnknown";
 
-/// `runtime` is the scheme of container ids. Equals the pod's status if there is nothing to report.
-pub fn status(at: Situation, host: IpAddr, runtime: &str) -> PodStatus {
+/// Equals the pod's status if there is nothing to report.
+pub fn status(at: Situation, host: IpAddr, runtime: &RuntimeInfo) -> PodStatus {
     let Situation { pod, seen, memory, .. } = at;
     let mut status = pod.status.clone();
     if pod.is_finished() && seen.sandboxes.is_empty() {
@@ -31,7 +33,8 @@ pub fn status(at: Situation, host: IpAddr, runtime: &str) -> PodStatus {
     if !pod.is_finished() {
         let overdue = memory.ending.filter(|ending| ending.past_deadline && has_ended(at));
         let overdue = overdue.map(|_| Why::new(DEADLINE_EXCEEDED.0, DEADLINE_EXCEEDED.1));
-        let why = memory.rejection.clone().or(overdue).or(memory.refusal.clone()).unwrap_or_default();
+        let evicted = memory.eviction.as_ref().filter(|_| has_ended(at)).map(|own| Why::new(EVICTED, &own.message));
+        let why = memory.rejection.clone().or(evicted).or(overdue).or(memory.refusal.clone()).unwrap_or_default();
         (status.phase, status.reason, status.message) = (phase(at).into(), why.reason, why.message);
     }
     if memory.rejection.is_some() {
@@ -54,6 +57,7 @@ pub fn status(at: Situation, host: IpAddr, runtime: &str) -> PodStatus {
     };
     status.init_container_statuses = describe(&pod.spec.init_containers, &pod.status.init_container_statuses);
     status.container_statuses = describe(&pod.spec.containers, &pod.status.container_statuses);
+    status.ephemeral_container_statuses = describe(&memory.ephemeral, &pod.status.ephemeral_container_statuses);
     status.container_statuses.sort_by(|a, b| a.name.cmp(&b.name));
     conditions::update(&mut status, at);
     status
@@ -67,7 +71,7 @@ fn has_ended(at: Situation) -> bool {
 fn phase(at: Situation) -> &'static str {
     if has_ended(at) {
         let in_time = at.memory.ending.is_some_and(|ending| !ending.past_deadline);
-        if in_time && at.all_succeeded() { "Succeeded" } else { "Failed" }
+        if in_time && at.memory.eviction.is_none() && at.all_succeeded() { "Succeeded" } else { "Failed" }
     } else if at.pod.spec.containers.iter().all(|container| at.seen.latest(&container.name).is_some()) {
         "Running"
     } else {
@@ -77,7 +81,7 @@ fn phase(at: Situation) -> &'static str {
 
 struct Describer<'a> {
     at: Situation<'a>,
-    runtime: &'a str,
+    runtime: &'a RuntimeInfo,
 }
 
 impl Describer<'_> {
@@ -86,7 +90,7 @@ impl Describer<'_> {
             name: container.name.clone(),
             image: container.image.clone(),
             started: Some(false),
-            volume_mounts: container.volume_mounts.iter().map(mount_status).collect(),
+            volume_mounts: container.volume_mounts.iter().map(|own| mount_status(own, self.runtime)).collect(),
             ..ContainerStatus::default()
         };
         let mut history = self.at.seen.history(&container.name);
@@ -97,13 +101,13 @@ impl Describer<'_> {
         (status.image, status.image_id) = (run.shown_image.clone(), run.image_ref.clone());
         status.restart_count = run.attempt.try_into().unwrap_or(i32::MAX);
 
-        let same_run = old.filter(|old| old.container_id == status.container_id);
-        let resources = same_run.and_then(|old| old.resources.clone()).unwrap_or(container.resources.clone().into());
-        (status.allocated_resources, status.resources) = (resources.requests.clone(), Some(resources));
+        let (sizes, is_ephemeral) = (&self.at.memory.sizes, self.at.is_ephemeral(container));
+        status.allocated_resources = sizes.granted(container).requests.clone();
+        status.resources = (!is_ephemeral).then(|| sizes.applied(container).clone().into());
 
         let health = self.at.health(container, run);
         let plain_init = self.at.is_init(container) && !container.is_sidecar();
-        status.ready = if plain_init { run.succeeded() } else { health.ready };
+        status.ready = if plain_init { run.succeeded() } else { health.ready && !is_ephemeral };
         status.started = Some(health.started);
 
         (status.state, status.last_state) = match self.waits_to_restart(container, run) {
@@ -117,7 +121,7 @@ impl Describer<'_> {
     }
 
     fn id(&self, run: &Run) -> Str {
-        format_str!("{}://{}", self.runtime, run.id)
+        format_str!("{}://{}", self.runtime.name, run.id)
     }
 
     fn before_first_run(&self, container: &Container) -> ContainerState {
@@ -184,11 +188,13 @@ fn waiting(Why { reason, message }: Why) -> ContainerState {
     ContainerState { waiting: Some(ContainerStateWaiting { reason, message }.into()), ..ContainerState::default() }
 }
 
-fn mount_status(mount: &VolumeMount) -> VolumeMountStatus {
+fn mount_status(mount: &VolumeMount, runtime: &RuntimeInfo) -> VolumeMountStatus {
     VolumeMountStatus {
         name: mount.name.clone(),
         mount_path: mount.mount_path.clone(),
         read_only: mount.read_only,
-        recursive_read_only: mount.read_only.then(|| "Disabled".into()),
+        recursive_read_only: mount
+            .read_only
+            .then(|| if is_recursively_read_only(mount, runtime) { "Enabled" } else { "Disabled" }.into()),
     }
 }

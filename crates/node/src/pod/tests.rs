@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use keelson_api::core::v1::{ContainerStatus, Pod};
 use keelson_api::{Time, yaml};
-use keelson_runtime::{ContainerState, Exit, ExitReason, SandboxStatus};
+use keelson_runtime::{ContainerState, Exit, ExitReason, RuntimeInfo, SandboxStatus};
 
 use super::Why;
 use super::memory::{Memory, Retry, Setback};
@@ -122,10 +122,11 @@ impl World {
             (Observed::new(&self.pod, self.sandboxes, self.runs), second(100), [192, 0, 2, 1].into());
         self.memory.ending = Situation { pod: &self.pod, seen: &seen, memory: &self.memory, now }.ending();
         let at = Situation { pod: &self.pod, seen: &seen, memory: &self.memory, now };
-        let (plan, status) = (plan(at), status(at, host, "r"));
+        let runtime = RuntimeInfo { name: "r".into(), ..RuntimeInfo::default() };
+        let (plan, status) = (plan(at), status(at, host, &runtime));
 
         let reported = Pod { status: status.clone(), ..self.pod.clone() };
-        let again = super::status::status(Situation { pod: &reported, now: second(101), ..at }, host, "r");
+        let again = super::status::status(Situation { pod: &reported, now: second(101), ..at }, host, &runtime);
         assert_eq!(again, status, "a status that was written must not need writing again");
 
         let steps = plan.steps.iter().map(describe_step).chain(plan.wake_at.map(|at| format!("wake {}", number(at))));

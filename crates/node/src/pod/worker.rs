@@ -1,6 +1,6 @@
 //! The loop that looks after one pod, from its arrival until nothing is left of it.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 use std::time::{Duration, SystemTime};
 
 use keelson_api::Time;
@@ -13,12 +13,15 @@ use super::memory::{Busy, Memory, Retry, retry_pause};
 use super::observed::Observed;
 use super::probing::Probing;
 use super::progress::Situation;
-use super::status::{DEADLINE_EXCEEDED, status};
+use super::sizes::Sizes;
+use super::status::{DEADLINE_EXCEEDED, EVICTED, status};
 use super::steps::{self, Done};
-use super::{Inbox, Why, plan::plan};
+use super::{Inbox, Why, ephemeral, plan::plan};
 use crate::agent::Context;
+use crate::blocking;
 use crate::folders::PodFolders;
 use crate::probe::sleep_until;
+use crate::static_pods::is_static;
 use crate::support::{self, Effect};
 
 /// While steps are under way the status waits this long for their result, which spares most pods all writes but one.
@@ -44,7 +47,11 @@ impl Worker {
     pub fn new(context: Arc<Context>, inbox: Arc<Inbox>, folders: PodFolders) -> Self {
         let (pod, volumes) = (inbox.pod(), PodVolumes::new(&folders.root));
         Self {
-            memory: Memory { start_time: pod.status.start_time.unwrap_or_else(Time::now), ..Memory::default() },
+            memory: Memory {
+                start_time: pod.status.start_time.unwrap_or_else(Time::now),
+                sizes: Sizes::of(&pod),
+                ..Memory::default()
+            },
             admission_due: !context.claims.holds(&pod.metadata.uid),
             effects: Effects { context, pod, folders: folders.into(), volumes, ending: watch::Sender::new(false) },
             inbox,
@@ -59,7 +66,7 @@ impl Worker {
         let mut retry = None;
         loop {
             self.take_news();
-            if self.memory.gone && self.memory.removed {
+            if self.memory.removed && (self.memory.gone || is_static(&self.effects.pod)) {
                 return;
             }
             let synced = Box::pin(self.sync()).await;
@@ -98,6 +105,15 @@ impl Worker {
                 == (&held.labels, &held.annotations, held.generation);
             self.effects.pod = news.pod;
         }
+        // They are only ever added.
+        if self.memory.ephemeral.len() < self.effects.pod.spec.ephemeral_containers.len() {
+            self.memory.ephemeral = ephemeral::containers(&self.effects.pod.spec);
+        }
+        if let Some(eviction) = news.eviction.filter(|_| self.memory.ending.is_none() && self.memory.eviction.is_none())
+        {
+            self.effects.warning(None, EVICTED, &eviction.message);
+            self.memory.eviction = Some(eviction);
+        }
     }
 
     /// Returns when to look again if nothing happens before.
@@ -107,6 +123,7 @@ impl Worker {
         let now = SystemTime::now();
         self.note_ending(&seen, now);
         self.consult_support_table();
+        self.consider_resize(&seen);
 
         let plan = plan(self.situation(&seen, now));
         for step in plan.steps {
@@ -131,13 +148,48 @@ impl Worker {
         let Effects { context, pod, .. } = &self.effects;
         if self.admission_due && !self.memory.gone && pod.is_active() {
             let node = context.client.get::<Node>("", &context.config.name).await?;
-            self.memory.rejection = context.claims.admit(pod, &node).err();
+            let admitted = context.claims.admit(pod, &node, &context.tuning().allowed_unsafe_sysctls);
+            self.memory.rejection = match admitted.and_then(|()| context.allot(pod)) {
+                Ok(None) => None,
+                Ok(Some(allotment)) => {
+                    let folders = self.effects.folders.clone();
+                    blocking(move || folders.save(&allotment))
+                        .await
+                        .err()
+                        .map(|error| Why::new("UnexpectedAdmissionError", error))
+                }
+                Err(why) => Some(why),
+            };
             if let Some(why) = &self.memory.rejection {
                 self.effects.warning(None, &why.reason, &why.message);
             }
         }
         self.admission_due = false;
         Ok(())
+    }
+
+    fn consider_resize(&mut self, seen: &Observed) {
+        let (Effects { context, pod, .. }, sizes) = (&self.effects, &mut self.memory.sizes);
+        let shared_cpus = context.shared_cpus();
+        sizes.is_stale |= shared_cpus != sizes.shared_cpus && !seen.sandboxes.is_empty();
+        sizes.shared_cpus = shared_cpus;
+        if sizes.is_granted(&pod.spec) || self.memory.ending.is_some() {
+            sizes.pending = None;
+            return;
+        }
+        let verdict = match context.config.reserved_cpus {
+            Some(_) if pod.spec.qos_class() == "Guaranteed" => {
+                Err(Why::new("Infeasible", "the static CPU policy keeps Guaranteed pods at their size"))
+            }
+            _ => context.claims.resize(pod, &context.allocatable()),
+        };
+        match &verdict {
+            Ok(()) => sizes.grant(&pod.spec),
+            Err(why) if sizes.pending.as_ref() == Some(why) => {}
+            Err(why) => self.effects.warning(None, &format!("Resize{}", why.reason), &why.message),
+        }
+        sizes.pending = verdict.err();
+        context.has_deferred_resizes.fetch_or(sizes.pending.is_some(), Ordering::Relaxed);
     }
 
     async fn observe(&mut self) -> Result<Observed, Failure> {
@@ -154,7 +206,8 @@ impl Worker {
         for run in seen.runs.iter().filter(|run| run.exit().is_some() && !run.is_lost()) {
             let message = &mut memory.runs.entry(run.id.clone()).or_default().termination_message;
             if message.is_none()
-                && let Some(container) = effects.pod.spec.all_containers().find(|each| each.name == run.name)
+                && let Some(container) =
+                    effects.pod.spec.all_containers().chain(&memory.ephemeral).find(|each| each.name == run.name)
             {
                 *message = Some(effects.termination_message(container, run.attempt, !run.succeeded()).await);
             }
@@ -178,10 +231,10 @@ impl Worker {
         if self.memory.ending.is_some() {
             return;
         }
-        let refusals = support::findings(&self.effects.pod, Effect::Refuse);
+        let refusals = support::findings(&self.effects.pod, &self.memory.ephemeral, Effect::Refuse);
         self.memory.refusal = (!refusals.is_empty()).then(|| Why::new("Unsupported", refusals.join("; ")));
         let refusals = refusals.into_iter().map(|finding| format!("The pod cannot start: {finding}"));
-        for finding in refusals.chain(support::findings(&self.effects.pod, Effect::Warn)) {
+        for finding in refusals.chain(support::findings(&self.effects.pod, &self.memory.ephemeral, Effect::Warn)) {
             if !self.announced.contains(&finding) {
                 self.effects.warning(None, "Unsupported", &finding);
                 self.announced.push(finding);
@@ -191,11 +244,16 @@ impl Worker {
 
     async fn report(&mut self, seen: &Observed, now: SystemTime) -> Result<(), Failure> {
         let Effects { context, pod, .. } = &self.effects;
-        let status = status(self.situation(seen, now), context.config.address, &context.runtime_name);
+        let status = status(self.situation(seen, now), context.config.address, &context.runtime_info);
         if matches!(status.phase.as_str(), "Succeeded" | "Failed") {
             context.claims.release(&pod.metadata.uid);
         }
         if status == pod.status {
+            return Ok(());
+        }
+        if is_static(pod) {
+            self.inbox.amend(|pod| pod.status = status);
+            context.statics_changed.notify_one();
             return Ok(());
         }
         match context.client.update_status(Pod { status, ..Pod::clone(pod) }).await {

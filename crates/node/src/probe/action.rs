@@ -7,7 +7,7 @@ use keelson_api::core::v1::{Container, ContainerPort, LifecycleHandler, Probe};
 use keelson_runtime::{Error as RuntimeError, Runtime};
 use tokio::net::TcpStream;
 
-use super::http;
+use super::{grpc, http};
 use crate::config::env::{Variables, expand};
 use crate::config::strings;
 
@@ -57,6 +57,9 @@ impl Target {
                 TcpStream::connect((&*host, port))
                     .await
                     .map_err(|error| format!("connect to {host}:{port}: {error}"))?;
+            } else if let Some(check) = &handler.grpc {
+                let address = self.address.zip(check.port.try_into().ok()).ok_or("the pod has no address")?;
+                grpc::check(address.into(), check.service.as_deref().unwrap_or_default(), limit).await?;
             }
             Ok(())
         };

@@ -1,6 +1,7 @@
 //! Probes and hooks.
 
 mod action;
+mod grpc;
 mod http;
 mod schedule;
 

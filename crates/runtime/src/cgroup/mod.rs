@@ -2,6 +2,7 @@
 
 mod devices;
 mod limits;
+mod usage;
 
 use std::fs;
 use std::io::{self, ErrorKind, Write};
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::devices::Grant;
 use crate::error::Context;
 use crate::files::{names_in, unless_missing};
 use crate::{Error, Resources, Result, sys};
@@ -86,13 +88,26 @@ impl Cgroup {
         for (root, _) in self.folders() {
             self.create_in(root)?;
         }
-        for setting in limits::settings(resources, is_v2()) {
-            let path = self.file(setting.controller, setting.file);
-            let written = write(&path, &setting.value);
-            let written = if setting.about_swap { unless_missing(written) } else { written };
-            written.context_with(|| format!("set {} to {}", path.display(), setting.value))?;
-        }
-        Ok(())
+        self.write_all(limits::settings(resources, is_v2(), false))
+    }
+
+    /// Changes the limits of a group that exists.
+    pub fn update(&self, resources: &Resources) -> Result<()> {
+        resources.require_memory_above(self.usage())?;
+        self.write_all(limits::settings(resources, is_v2(), true))
+    }
+
+    /// Lets the groups inside change their limits freely, which on v1 may never exceed their parent's.
+    pub(crate) fn lift_limits(&self) -> Result<()> {
+        self.update(&Resources::default())
+    }
+
+    fn write_all(&self, settings: Vec<limits::Setting>) -> Result<()> {
+        settings.into_iter().try_for_each(|limits::Setting { file, value, is_optional }| {
+            let path = self.file(file.split('.').next().unwrap_or_default(), &file);
+            let written = if is_optional { unless_missing(write(&path, &value)) } else { write(&path, &value) };
+            written.context_with(|| format!("set {} to {value}", path.display()))
+        })
     }
 
     fn create_in(&self, root: &Path) -> Result<()> {

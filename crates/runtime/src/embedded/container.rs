@@ -1,5 +1,6 @@
 //! The life of a container.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -9,13 +10,14 @@ use tokio::sync::watch;
 
 use super::layout::{ids_in, new_id};
 use super::sandbox::Sandbox;
-use super::{Shared, link, process, spec};
+use super::{Shared, devices, link, process, spec};
 use crate::cgroup::Cgroup;
 use crate::error::Context;
 use crate::files::{make_private_dir, read_json, remove_tree, write_json};
+use crate::images::StoredImage;
 use crate::supervisor::protocol::{ContainerFiles, Launch, Request, Start};
 use crate::{ContainerConfig, ContainerState, ContainerStatus, Error, EventKind, ExitReason, Labels};
-use crate::{Result, blocking, mounts};
+use crate::{Resources, Result, blocking, mounts};
 
 const RECORD: &str = "container.json";
 
@@ -33,6 +35,7 @@ struct Record {
     created_at: SystemTime,
     stop_signal: i32,
     stdin: bool,
+    stdin_once: bool,
     tty: bool,
 }
 
@@ -46,11 +49,11 @@ pub struct Container {
 }
 
 impl Container {
-    fn files(&self) -> ContainerFiles {
+    pub fn files(&self) -> ContainerFiles {
         self.sandbox.files.container(&self.id)
     }
 
-    fn cgroup(&self) -> Cgroup {
+    pub fn cgroup(&self) -> Cgroup {
         self.sandbox.cgroup.child(&self.id)
     }
 
@@ -122,14 +125,23 @@ impl Shared {
     fn prepare_container(&self, sandbox: &Sandbox, id: &str, config: ContainerConfig) -> Result<Record> {
         let (files, cgroup) = (sandbox.files.container(id), sandbox.cgroup.child(id));
         let image = self.images.lease(&config.image, id)?;
-        config.mounts.iter().try_for_each(mounts::check_source)?;
+        let paths = |image: &StoredImage| image.layers.iter().map(|layer| self.images.layer_path(layer)).collect();
+        let mut volume_layers = BTreeMap::new();
+        for mount in &config.mounts {
+            match &mount.image {
+                Some(name) => drop(volume_layers.insert(name.clone(), paths(&self.images.lease(name, id)?))),
+                None => mounts::check_source(mount)?,
+            }
+        }
+        let (devices, grants) = devices::granted(&config.devices)?;
         let stop_signal = process::stop_signal(&config, &image.settings)?;
-        let (spec, volumes) = spec::build(sandbox, &files, &cgroup, &config, &image.settings)?;
+        let (spec, volumes) = spec::build(sandbox, &files, &cgroup, &config, &image.settings, devices)?;
         let launch = Launch {
             spec,
             user: process::user(&config.security, &image.settings),
-            layers: image.layers.iter().map(|layer| self.images.layer_path(layer)).collect(),
+            layers: paths(&image),
             volumes,
+            volume_layers,
             oom_score: config.oom_score_adj.unwrap_or(0).clamp(-1000, 1000),
         };
         make_private_dir(&files.kept)?;
@@ -138,10 +150,10 @@ impl Shared {
         cgroup.create(&config.resources)?;
         cgroup.kill_together_on_oom()?;
         if !config.security.privileged {
-            cgroup.restrict_devices()?;
+            cgroup.restrict_devices(&grants)?;
         }
 
-        let ContainerConfig { name, attempt, labels, annotations, mut log_path, stdin, tty, .. } = config;
+        let ContainerConfig { name, attempt, labels, annotations, mut log_path, stdin, stdin_once, tty, .. } = config;
         if !log_path.as_os_str().is_empty() {
             log_path = sandbox.config.log_directory.join(log_path);
         }
@@ -157,6 +169,7 @@ impl Shared {
             created_at: SystemTime::now(),
             stop_signal,
             stdin,
+            stdin_once,
             tty,
         };
         write_json(&files.kept.join(RECORD), &record)?;
@@ -187,9 +200,9 @@ impl Shared {
         if container.has_exited() {
             return Err(Error::Failed(format!("container {id} has exited")));
         }
-        let Record { log_path, stdin, tty, .. } = &container.record;
+        let Record { ref log_path, stdin, stdin_once, tty, .. } = container.record;
         let (files, cgroup) = (container.files(), container.cgroup());
-        let start = Start { id, files, cgroup, log_path: log_path.clone(), stdin: *stdin, tty: *tty };
+        let start = Start { id, files, cgroup, log_path: log_path.clone(), stdin, stdin_once, tty };
         let started = link::call(&container.sandbox.files.socket(), Request::Start(start)).await;
         self.refresh(&container);
         if let Err(error) = &started {
@@ -218,6 +231,17 @@ impl Shared {
         self.containers.lock().remove(&id);
         self.announce(&container.sandbox, Some(&id), EventKind::Removed);
         Ok(())
+    }
+
+    /// Blocks.
+    pub(super) fn resize(&self, sandbox_id: &str, pod: &Resources, containers: &[(String, Resources)]) -> Result<()> {
+        let whole = &self.sandbox(sandbox_id)?.cgroup;
+        // On v1 their old limits would keep the pod's from going down.
+        let ended = self.containers_of(Some(sandbox_id)).into_iter().filter(|container| container.has_exited());
+        ended.into_iter().try_for_each(|container| container.cgroup().destroy())?;
+        whole.lift_limits()?;
+        let each = containers.iter().try_for_each(|(id, resources)| self.container(id)?.cgroup().update(resources));
+        each.and(whole.update(pod))
     }
 
     fn discard(&self, sandbox: &Sandbox, id: &str) -> Result<()> {

@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Interest};
 use tokio::net::unix::pipe;
 
 use crate::cgroup::Cgroup;
@@ -21,7 +21,7 @@ use crate::{Error, ExecOutput, Result, blocking, sys};
 
 const MAX_EXEC_OUTPUT_BYTES: usize = 1 << 20;
 /// How long to wait for the end of a command's output, which a process that it left may hold open.
-const OUTPUT_PATIENCE: Duration = Duration::from_millis(100);
+pub const OUTPUT_PATIENCE: Duration = Duration::from_millis(100);
 /// How long processes may take to end after SIGKILL.
 pub const STOP_PATIENCE: Duration = Duration::from_secs(60);
 const REACH: &str = "reach the pod's supervisor";
@@ -76,12 +76,21 @@ pub async fn call(socket: &Path, request: Request) -> Result<i32> {
     reply(send(socket, request, Vec::new()).await?).await
 }
 
-async fn reply(stream: tokio::net::UnixStream) -> Result<i32> {
+pub async fn reply(stream: tokio::net::UnixStream) -> Result<i32> {
     let mut line = String::new();
     if BufReader::with_capacity(256, stream).read_line(&mut line).await.context(REACH)? == 0 {
         return Err("it has exited").context(REACH);
     }
     serde_json::from_str::<Reply>(&line).context(REACH)?.map_err(Error::Failed)
+}
+
+/// Gives the container's input or terminal, if it has one.
+pub async fn attach(socket: &Path, id: &str, stdin: bool, copies: [OwnedFd; 2]) -> Result<Option<OwnedFd>> {
+    let stream = send(socket, Request::Attach { id: id.to_owned(), stdin }, copies.into()).await?;
+    let mut line = [0; 1024];
+    let receive = || protocol::receive_with_files(stream.as_fd(), &mut line);
+    let (length, mut files) = stream.async_io(Interest::READABLE, receive).await.context(REACH)?;
+    serde_json::from_slice::<Reply>(&line[..length]).context(REACH)?.map(|_| files.pop()).map_err(Error::Failed)
 }
 
 /// Runs a command and collects its output. Dropping the future kills the command.

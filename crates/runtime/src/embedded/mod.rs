@@ -1,11 +1,15 @@
 //! The runtime that is built in: images, overlay roots and a supervisor for each pod.
 
+mod apparmor;
 mod capabilities;
+mod console;
 mod container;
+mod devices;
 mod host;
 mod layout;
 mod link;
 mod pod_settings;
+mod ports;
 mod process;
 mod sandbox;
 mod seccomp;
@@ -17,6 +21,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use keelson_streams::{Channel, Console};
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
@@ -25,11 +30,11 @@ pub use self::host::{preflight, reset};
 use self::layout::Layout;
 use self::sandbox::Sandbox;
 use crate::error::Context;
-use crate::files::make_private_dir;
+use crate::files::{bytes_under, make_private_dir};
 use crate::images::Puller;
 use crate::interface::*;
 use crate::supervisor::protocol::Request;
-use crate::{Error, ImageStore, Result, blocking};
+use crate::{Error, ImageStore, Registries, Result, blocking};
 
 const EVENT_BACKLOG: usize = 256;
 const OVERLAYFS: rustix::fs::FsWord = 0x794c_7630;
@@ -74,6 +79,11 @@ impl EmbeddedRuntime {
         let runtime = Self(shared);
         runtime.0.adopt_all().await?;
         Ok(runtime)
+    }
+
+    /// For the pulls from now on.
+    pub fn set_registries(&self, registries: Registries) {
+        *self.0.puller.registries.lock() = registries.into();
     }
 
     /// Runs an operation to its end even if the caller stops waiting, so that none is left half done.
@@ -121,7 +131,14 @@ impl Shared {
 #[async_trait]
 impl Runtime for EmbeddedRuntime {
     async fn info(&self) -> Result<RuntimeInfo> {
-        Ok(RuntimeInfo { name: "keelson".into(), version: env!("CARGO_PKG_VERSION").into() })
+        Ok(RuntimeInfo {
+            name: "keelson".into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            image_folder: self.0.layout.data_dir.clone(),
+            has_user_namespaces: true,
+            has_recursive_read_only: true,
+            has_strict_groups: true,
+        })
     }
 
     fn subscribe(&self) -> broadcast::Receiver<Event> {
@@ -182,6 +199,32 @@ impl Runtime for EmbeddedRuntime {
         let socket = self.0.container(id)?.sandbox.files.socket();
         let timeout = timeout.unwrap_or(Duration::MAX);
         tokio::time::timeout(timeout, link::exec(&socket, id, command)).await.map_err(|_| Error::Timeout(timeout))?
+    }
+
+    async fn exec(&self, id: &str, command: Vec<String>, console: Console) -> Result<i32> {
+        console::exec(&*self.0.container(id)?, command, console).await
+    }
+
+    async fn attach(&self, id: &str, console: Console) -> Result<()> {
+        console::attach(&*self.0.container(id)?, console).await
+    }
+
+    async fn port_forward(&self, sandbox_id: &str, port: u16, channel: Channel) -> Result<()> {
+        self.0.port_forward(sandbox_id, port, channel).await
+    }
+
+    async fn resize(&self, sandbox_id: &str, pod: Resources, containers: Vec<(String, Resources)>) -> Result<()> {
+        let (shared, id) = (self.0.clone(), sandbox_id.to_owned());
+        blocking(move || shared.resize(&id, &pod, &containers)).await
+    }
+
+    async fn usage(&self, id: &str) -> Result<Usage> {
+        Ok(self.0.container(id)?.cgroup().usage())
+    }
+
+    async fn written_bytes(&self, id: &str) -> Result<u64> {
+        let layer = self.0.container(id)?.files().kept.join("upper");
+        blocking(move || Ok(bytes_under(&layer))).await
     }
 
     async fn reopen_container_log(&self, id: &str) -> Result<()> {

@@ -9,11 +9,23 @@ use crate::{DnsConfig, Error, PidNamespace, Result, SandboxConfig};
 const NETWORK_DEFAULTS: [(&str, &str); 2] =
     [("net/ipv4/ip_unprivileged_port_start", "0"), ("net/ipv4/ping_group_range", "0 2147483647")];
 
+/// The names under which RuntimeClasses ask for ordinary Linux containers.
+const HANDLERS: [&str; 4] = ["", "keelson", "runc", "crun"];
+
 pub fn hostname(config: &SandboxConfig) -> Option<&String> {
     Some(&config.hostname).filter(|name| !name.is_empty() && !config.host_network)
 }
 
 pub fn namespaces(config: &SandboxConfig) -> Result<Namespaces> {
+    if !HANDLERS.contains(&config.handler.as_str()) {
+        return Err(Error::Invalid(format!(
+            "the embedded runtime has no handler {:?}; use --container-runtime-endpoint with a runtime that has it",
+            config.handler
+        )));
+    }
+    if config.first_host_id.is_some() && config.pid_namespace != PidNamespace::Container {
+        return Err(Error::Invalid("a pod with its own users cannot share a process namespace yet".into()));
+    }
     let (network, ipc) = (!config.host_network, !config.host_ipc);
     let defaults = NETWORK_DEFAULTS.iter().filter(|_| network);
     let mut sysctls: BTreeMap<_, _> = defaults.map(|(path, value)| (path.to_string(), value.to_string())).collect();
@@ -28,7 +40,14 @@ pub fn namespaces(config: &SandboxConfig) -> Result<Namespaces> {
         sysctls.insert(path, value.clone());
     }
     let pid = config.pid_namespace == PidNamespace::Pod;
-    Ok(Namespaces { network, ipc, pid, hostname: hostname(config).cloned(), sysctls })
+    Ok(Namespaces {
+        network,
+        ipc,
+        pid,
+        hostname: hostname(config).cloned(),
+        sysctls,
+        first_host_id: config.first_host_id,
+    })
 }
 
 /// Whichever of `.` and `/` comes first separates the parts, and the other is a dot within one.

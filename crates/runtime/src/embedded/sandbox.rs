@@ -19,7 +19,7 @@ use crate::cgroup::Cgroup;
 use crate::error::Context;
 use crate::files::{make_private_dir, read_json, remove_tree, write_json};
 use crate::supervisor::protocol::{Namespaces, Request};
-use crate::{EventKind, Result, SandboxConfig, SandboxStatus, blocking};
+use crate::{ContainerState, Error, EventKind, Result, SandboxConfig, SandboxStatus, blocking};
 
 #[derive(Serialize, Deserialize)]
 struct Record {
@@ -67,6 +67,14 @@ impl Sandbox {
             created_at: self.created_at,
             ips: addresses.unwrap_or_default(),
         }
+    }
+
+    /// The folder in `/proc` of a running container's first process.
+    pub fn first_process(&self, container_id: &str) -> Result<PathBuf> {
+        let files = self.files.container(container_id);
+        let started = files.started().filter(|_| matches!(files.state(), ContainerState::Running { .. }));
+        let stopped = || Error::Failed(format!("container {container_id} is not running"));
+        Ok(format!("/proc/{}", started.ok_or_else(stopped)?.pid).into())
     }
 
     pub fn stop_following(&self) {

@@ -1,13 +1,12 @@
 //! Builds a container's OCI configuration.
 
 use std::fs;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
 use super::sandbox::Sandbox;
-use super::{capabilities, process, seccomp};
+use super::{apparmor, capabilities, devices, process, seccomp};
 use crate::cgroup::{self, Cgroup};
 use crate::error::Context;
 use crate::images::RunSettings;
@@ -21,6 +20,7 @@ pub fn build(
     cgroup: &Cgroup,
     config: &ContainerConfig,
     image: &RunSettings,
+    mut devices: Vec<Value>,
 ) -> Result<(Value, Vec<Mount>)> {
     let security = &config.security;
     let both_ways = config.mounts.iter().any(|mount| mount.propagation == Propagation::Bidirectional);
@@ -35,7 +35,8 @@ pub fn build(
     // The namespaces that are not listed are the supervisor's, and so the pod's.
     let mut namespaces = vec![json!({"type": "mount"})];
     if sandbox.config.pid_namespace == PidNamespace::Container {
-        namespaces.push(json!({"type": "pid"}));
+        let target = config.pid_namespace_of.as_ref().map(|id| sandbox.first_process(id)).transpose()?;
+        namespaces.push(json!({"type": "pid", "path": target.map(|process| process.join("ns/pid"))}));
     }
     if cgroup::is_v2() && !security.privileged {
         namespaces.push(json!({"type": "cgroup"}));
@@ -46,18 +47,27 @@ pub fn build(
         "rootfsPropagation": if both_ways { "shared" } else { "slave" },
     });
     if security.privileged {
-        linux["devices"] = host_devices("/dev".as_ref()).into();
+        let of_host = devices::all_under("/dev".as_ref());
+        devices.retain(|own| of_host.iter().all(|other| other["path"] != own["path"]));
+        devices.extend(of_host);
     } else {
         linux["maskedPaths"] = json!(security.masked_paths);
         linux["readonlyPaths"] = json!(security.read_only_paths);
         linux["seccomp"] = seccomp::filter(&security.seccomp, granted)?;
     }
+    linux["devices"] = devices.into();
+    let profile = if security.privileged && security.apparmor.is_none() {
+        None
+    } else {
+        apparmor::profile(security.apparmor.as_ref())?
+    };
 
     let volumes = volumes(sandbox, config);
     let mut mounts = system_mounts(cgroup, security.privileged);
     mounts.retain(|mount| !volumes.iter().any(|volume| mount.destination.starts_with(&volume.container_path)));
     for (index, volume) in volumes.iter().enumerate() {
-        let options = if volume.read_only { "rbind ro" } else { "rbind" };
+        // Remounting an image's files would clear their other restrictions.
+        let options = if volume.read_only && volume.image.is_none() { "rbind ro" } else { "rbind" };
         mounts.push(SpecMount::new(&volume.container_path, "bind", files.volume(index), options));
     }
     let spec = json!({
@@ -65,6 +75,7 @@ pub fn build(
         "root": {"path": "rootfs", "readonly": security.read_only_root},
         "process": {
             "terminal": config.tty,
+            "apparmorProfile": profile,
             "args": process::command(config, image)?,
             "env": process::environment(config, image, hostname.trim_end())?,
             "cwd": process::working_dir(config, image).to_string_lossy(),
@@ -143,26 +154,4 @@ fn system_mounts(own: &Cgroup, privileged: bool) -> Vec<SpecMount> {
         }
     }
     mounts
-}
-
-fn host_devices(folder: &Path) -> Vec<Value> {
-    let mut devices = Vec::new();
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let own = ["pts", "shm", "mqueue", "ptmx", "console"].iter().any(|name| entry.file_name() == *name);
-        let Some(facts) = entry.metadata().ok().filter(|_| !own) else { continue };
-        if facts.is_dir() {
-            devices.extend(host_devices(&entry.path()));
-        } else if facts.file_type().is_char_device() || facts.file_type().is_block_device() {
-            devices.push(json!({
-                "path": entry.path().to_string_lossy(),
-                "type": if facts.file_type().is_char_device() { "c" } else { "b" },
-                "major": rustix::fs::major(facts.rdev()),
-                "minor": rustix::fs::minor(facts.rdev()),
-                "fileMode": facts.mode() & 0o777,
-                "uid": facts.uid(),
-                "gid": facts.gid(),
-            }));
-        }
-    }
-    devices
 }

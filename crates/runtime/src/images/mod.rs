@@ -6,9 +6,13 @@ mod format;
 mod layer;
 mod pull;
 mod reference;
+mod registries;
 mod store;
 
 pub(crate) use digest::Digest;
 pub(crate) use format::RunSettings;
 pub(crate) use pull::Puller;
+pub(crate) use reference::Reference;
+pub use registries::Registries;
 pub use store::ImageStore;
+pub(crate) use store::StoredImage;

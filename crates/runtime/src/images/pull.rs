@@ -13,6 +13,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::format::{Descriptor, ImageConfig, MAX_DOCUMENT_BYTES, MAX_INDEX_DEPTH, Manifest, for_this_platform};
 use super::reference::{Reference, Version};
+use super::registries::{Registries, Route};
 use super::store::Staging;
 use super::{Digest, ImageStore};
 use crate::error::Context;
@@ -28,6 +29,7 @@ const PARALLEL_LAYERS: usize = 3;
 
 #[derive(Default)]
 pub struct Puller {
+    pub registries: Mutex<Arc<Registries>>,
     /// Pulls of one name take turns, so that only the first downloads the layers.
     turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
 }
@@ -36,7 +38,14 @@ impl Puller {
     pub async fn pull(&self, store: &ImageStore, image: &str, credentials: Option<Credentials>) -> Result<Image> {
         let reference = Reference::parse(image)?;
         let _turn = self.turn(reference.to_string()).lock_owned().await;
-        let pulled = fetch(store.clone(), reference.clone(), credentials).await;
+        let (routes, mut pulled) = (self.registries.lock().routes(&reference, credentials)?, Err(String::new()));
+        for route in routes {
+            let Err(earlier) = pulled else { break };
+            let mirror = (route.reference != reference).then(|| format!("at {}, ", route.reference.registry));
+            let fetched = fetch(store.clone(), reference.clone(), route).await;
+            let failures = |error| format!("{earlier}; {}{error}", mirror.unwrap_or_default());
+            pulled = fetched.map_err(|error| failures(error).trim_start_matches("; ").to_owned());
+        }
         let store = store.clone();
         blocking(move || store.collect_garbage()).await?;
         pulled.context_with(|| format!("pull {reference}"))
@@ -51,9 +60,8 @@ impl Puller {
     }
 }
 
-async fn fetch(store: ImageStore, reference: Reference, credentials: Option<Credentials>) -> Result<Image> {
-    let names = vec![reference.clone()];
-    let (source, staging) = blocking(move || Ok((Source::new(reference, credentials)?, store.stage()?))).await?;
+async fn fetch(store: ImageStore, name: Reference, route: Route) -> Result<Image> {
+    let (source, staging) = blocking(move || Ok((Source::new(route)?, store.stage()?))).await?;
     let staging = Arc::new(staging);
 
     let (digest, config, blobs) = source.resolve().await?;
@@ -72,7 +80,7 @@ async fn fetch(store: ImageStore, reference: Reference, credentials: Option<Cred
         .try_for_each_concurrent(PARALLEL_LAYERS, |(layer, blob)| source.add_layer(staging.clone(), layer, blob))
         .await?;
 
-    let names = [names, vec![source.reference.with_digest(digest)]].concat();
+    let names = [name.clone(), name.with_digest(digest)];
     blocking(move || staging.commit(config, &names)).await
 }
 
@@ -85,7 +93,7 @@ struct Source {
 }
 
 impl Source {
-    fn new(reference: Reference, credentials: Option<Credentials>) -> Result<Self> {
+    fn new(route: Route) -> Result<Self> {
         // Fails only if a provider is installed already.
         #[allow(deprecated, reason = "ring is the one provider of this project")]
         let _ = rustls::crypto::ring::default_provider().install_default();
@@ -93,10 +101,13 @@ impl Source {
             connect_timeout: Some(Duration::from_secs(30)),
             read_timeout: Some(Duration::from_secs(120)),
             user_agent: concat!("keelson/", env!("CARGO_PKG_VERSION")),
+            protocol: if route.is_plain { ClientProtocol::Http } else { ClientProtocol::Https },
+            accept_invalid_certificates: route.skips_verification,
+            extra_root_certificates: route.authorities()?,
             ..Default::default()
         };
+        let Route { reference, credentials, .. } = route;
         if reference.is_loopback() {
-            config.protocol = ClientProtocol::Http;
             // Naming a proxy, and exempting the registry from it, is how this client is told to
             // ignore the proxy in the environment.
             config.http_proxy = Some(format!("http://{}", reference.registry));

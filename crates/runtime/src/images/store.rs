@@ -43,7 +43,7 @@ impl From<&StoredImage> for Image {
             Some(user) => user.parse().map_or_else(|_| ImageUser::Name(user.to_owned()), ImageUser::Id),
         };
         let StoredImage { id, tags, digests, size, .. } = stored.clone();
-        Self { id: id.to_string(), tags, digests, size, user }
+        Self { id: id.to_string(), pinned: digests.is_empty(), tags, digests, size, user }
     }
 }
 
@@ -91,12 +91,13 @@ impl ImageStore {
         self.collect_garbage()
     }
 
-    /// Keeps an image's layers until `holder` releases them.
+    /// Keeps an image's layers, besides any that `holder` has, until it releases them.
     pub(crate) fn lease(&self, image: &str, holder: &str) -> Result<StoredImage> {
         let _no_collection = self.pause_collection()?;
         let mut index = self.read_index()?;
         let at = position(&index, image)?.ok_or_else(|| Error::NotFound(format!("image {image}")))?;
-        write_json(&self.root.join("leases").join(holder), &index[at].layers)?;
+        let path = self.root.join("leases").join(holder);
+        write_json(&path, &[read_json(&path).unwrap_or_default(), index[at].layers.clone()].concat())?;
         Ok(index.swap_remove(at))
     }
 
@@ -307,8 +308,14 @@ mod tests {
         ] {
             let (_folder, store) = store();
             let tags = vec!["docker.io/library/app:1".to_owned()];
-            let expected =
-                Image { id: image.id(), tags, digests: vec![], size: 7, user: ImageUser::Name("app".into()) };
+            let expected = Image {
+                id: image.id(),
+                tags,
+                digests: vec![],
+                size: 7,
+                pinned: true,
+                user: ImageUser::Name("app".into()),
+            };
             assert_eq!(store.import(&archive[..]).unwrap(), std::slice::from_ref(&expected));
             assert_eq!(store.find("docker.io/app:1").unwrap().as_ref(), Some(&expected));
             assert_eq!(store.find(&image.id()).unwrap(), Some(expected));

@@ -1,9 +1,11 @@
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
 use super::Labels;
+use crate::{Error, Result};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -27,7 +29,12 @@ pub struct ContainerConfig {
     pub log_path: PathBuf,
     /// Gives the process an input that stays open, instead of `/dev/null`.
     pub stdin: bool,
+    /// The input ends when the first client that attaches to it is done.
+    pub stdin_once: bool,
     pub tty: bool,
+    pub devices: Vec<Device>,
+    /// A running container of the same sandbox, whose processes this one sees.
+    pub pid_namespace_of: Option<String>,
     /// A name such as `SIGQUIT`; `None` takes the image's, or else SIGTERM.
     pub stop_signal: Option<String>,
     pub resources: Resources,
@@ -43,7 +50,19 @@ pub struct Mount {
     pub host_path: PathBuf,
     pub container_path: PathBuf,
     pub read_only: bool,
+    /// Mounts inside it are read-only too.
+    pub recursive_read_only: bool,
     pub propagation: Propagation,
+    /// The id of a local image. `host_path` is then a relative path inside that image.
+    pub image: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Device {
+    pub host_path: PathBuf,
+    pub container_path: PathBuf,
+    /// Some of `r`, `w` and `m`.
+    pub permissions: String,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,7 +74,7 @@ pub enum Propagation {
 }
 
 /// Cgroup settings; `None` leaves one unlimited.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Resources {
     /// On the scale of cgroup v1, where 1024 is one CPU.
@@ -66,6 +85,32 @@ pub struct Resources {
     /// Memory and swap together.
     pub memory_bytes: Option<u64>,
     pub pids: Option<u64>,
+    /// A list of CPUs, such as `0,2,3`.
+    pub cpuset: Option<String>,
+    /// Bytes, by the kernel's name for a page size, such as `2MB`.
+    pub huge_pages: BTreeMap<String, u64>,
+}
+
+impl Resources {
+    /// A lower limit would have the kernel kill what runs under it.
+    pub(crate) fn require_memory_above(&self, Usage { working_set_bytes: used, .. }: Usage) -> Result<()> {
+        match self.memory_bytes {
+            Some(limit) if limit < used => {
+                Err(Error::Invalid(format!("cannot lower the memory limit to {limit} bytes while {used} are in use")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// What a container has used.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub cpu_nanos: u64,
+    pub memory_bytes: u64,
+    /// The part that the kernel cannot easily take back.
+    pub working_set_bytes: u64,
+    pub rss_bytes: u64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,6 +135,16 @@ pub struct Security {
     pub masked_paths: Vec<String>,
     pub read_only_paths: Vec<String>,
     pub seccomp: Seccomp,
+    /// `None` takes the runtime's profile on a host that has AppArmor.
+    pub apparmor: Option<AppArmor>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum AppArmor {
+    Unconfined,
+    RuntimeDefault,
+    /// The name of a profile that is loaded.
+    Localhost(String),
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,6 +11,8 @@ pub struct Image {
     /// Bytes in the unpacked layers.
     pub size: u64,
     pub user: ImageUser,
+    /// It must not be collected, for one because it could not be pulled again.
+    pub pinned: bool,
 }
 
 /// Who the image runs as by default.

@@ -6,10 +6,11 @@ mod sandbox;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use keelson_streams::{Channel, Console};
 use tokio::sync::broadcast;
 
 pub use self::container::*;
@@ -56,6 +57,17 @@ pub trait Runtime: Send + Sync + 'static {
     /// Runs a command in a running container. Past `timeout` the command is killed and the
     /// result is [`Error::Timeout`](crate::Error::Timeout).
     async fn exec_sync(&self, id: &str, command: Vec<String>, timeout: Option<Duration>) -> Result<ExecOutput>;
+    /// Runs a command for a client, and gives its exit code. Dropping the future kills it.
+    async fn exec(&self, id: &str, command: Vec<String>, console: Console) -> Result<i32>;
+    /// Joins a client to the container's first process, until that ends.
+    async fn attach(&self, id: &str, console: Console) -> Result<()>;
+    /// Joins a channel to a TCP port on the sandbox's loopback.
+    async fn port_forward(&self, sandbox_id: &str, port: u16, channel: Channel) -> Result<()>;
+    /// Changes the limits of a pod and of some of its running containers, by id.
+    async fn resize(&self, sandbox_id: &str, pod: Resources, containers: Vec<(String, Resources)>) -> Result<()>;
+    async fn usage(&self, id: &str) -> Result<Usage>;
+    /// The disk space that the container's writable layer takes. It can be slow.
+    async fn written_bytes(&self, id: &str) -> Result<u64>;
     /// Opens the log path anew, after the caller has moved the old file away.
     async fn reopen_container_log(&self, id: &str) -> Result<()>;
 
@@ -67,11 +79,16 @@ pub trait Runtime: Send + Sync + 'static {
     async fn remove_image(&self, image: &str) -> Result<()>;
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct RuntimeInfo {
     /// The scheme of container ids in a pod's status, such as `keelson` or `containerd`.
     pub name: String,
     pub version: String,
+    /// A folder of the file system that holds images and writable layers.
+    pub image_folder: PathBuf,
+    pub has_user_namespaces: bool,
+    pub has_recursive_read_only: bool,
+    pub has_strict_groups: bool,
 }
 
 /// A sandbox or one of its containers changed state; the status calls already show the change.

@@ -40,7 +40,13 @@ pub struct SandboxConfig {
     pub sysctls: BTreeMap<String, String>,
     /// Must be set if any container will be privileged.
     pub privileged: bool,
+    /// That of a RuntimeClass. Empty is the default one.
+    pub handler: String,
+    /// Gives the pod a user namespace, whose [`IDS_PER_POD`] users and groups start here on the host.
+    pub first_host_id: Option<u32>,
 }
+
+pub const IDS_PER_POD: u32 = 1 << 16;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

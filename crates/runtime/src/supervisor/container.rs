@@ -9,7 +9,7 @@ use rustix::process::{Pid, PidfdFlags};
 
 use super::launch;
 use super::log::Log;
-use super::namespaces::PodInit;
+use super::namespaces::Held;
 use super::protocol::{self, Start};
 use crate::error::Context;
 use crate::{ContainerState, Error, ExitReason, Result, sys};
@@ -20,8 +20,8 @@ pub struct Container {
     pub child: Pid,
     pub log: Log,
     launching: Option<Launching>,
-    /// Held open so that the container's input never ends.
-    _stdin: Option<io::PipeWriter>,
+    /// A pipe, held open so that the container's input does not end, or its terminal.
+    input: Option<OwnedFd>,
 }
 
 #[derive(Default)]
@@ -34,14 +34,14 @@ struct Launching {
 }
 
 impl Container {
-    pub fn launch(start: Start, init: Option<&PodInit>) -> Result<Self> {
+    pub fn launch(start: Start, pod: &Held) -> Result<Self> {
         if start.files.state() != ContainerState::Created {
             return Err(Error::Failed(format!("container {} has run already", start.id)));
         }
         let mut log = Log::open(start.log_path.clone())?;
         let mut spawn = || -> io::Result<_> {
             let (input, stdin): (OwnedFd, _) = if start.stdin {
-                io::pipe().map(|(input, stdin)| (input.into(), Some(stdin)))?
+                io::pipe().map(|(input, stdin)| (input.into(), Some(stdin.into())))?
             } else {
                 (File::open("/dev/null")?.into(), None)
             };
@@ -52,11 +52,11 @@ impl Container {
                 streams.push(stream.into());
             }
             let console = start.tty.then(|| UnixListener::bind(start.files.console())).transpose()?;
-            let child = sys::fork(streams, |streams| launch::run(&start, streams, init.map(|init| init.pid)))?;
+            let child = sys::fork(streams, |streams| launch::run(&start, streams, pod))?;
             Ok((child, stdin, console))
         };
-        let (child, _stdin, console) = spawn().context("start a process")?;
-        Ok(Self { start, child, log, launching: Some(Launching { console, ..Default::default() }), _stdin })
+        let (child, input, console) = spawn().context("start a process")?;
+        Ok(Self { start, child, log, launching: Some(Launching { console, ..Default::default() }), input })
     }
 
     pub fn answer_when_started(&mut self, caller: UnixStream) {
@@ -72,6 +72,18 @@ impl Container {
             // The child is not yet reaped, so its PID is still its own.
             None => drop(sys::kill(self.child, signal)),
         }
+    }
+
+    pub fn attach(&mut self, copies: Vec<OwnedFd>, wants_input: bool, caller: &UnixStream) -> Result<()> {
+        self.process()?;
+        for (name, copy) in ["stdout", "stderr"].into_iter().zip(copies) {
+            self.log.copy_to(name, copy).context("attach")?;
+        }
+        let Start { stdin_once, tty, .. } = self.start;
+        let input = self.input.as_ref().filter(|_| wants_input || tty).map(AsFd::as_fd);
+        protocol::send_reply_with(caller, &Ok(0), input.as_slice());
+        self.input.take_if(|_| wants_input && stdin_once && !tty);
+        Ok(())
     }
 
     /// A pidfd of the container's first process.
@@ -107,6 +119,7 @@ impl Container {
                 self.child = pid;
                 launching.signals.into_iter().for_each(|signal| self.signal(signal));
                 if let Some(Ok(terminal)) = launching.console.map(receive_terminal) {
+                    self.input = terminal.try_clone().ok();
                     let _ = self.log.add("stdout", terminal);
                 }
                 Ok(0)

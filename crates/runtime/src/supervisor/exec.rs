@@ -10,7 +10,7 @@ use std::process::Command;
 
 use libcontainer::oci_spec::runtime::{LinuxSeccomp, Process, Spec};
 use libcontainer::syscall::syscall::create_syscall;
-use libcontainer::{capabilities, seccomp};
+use libcontainer::{apparmor, capabilities, seccomp};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{DumpableBehavior, Gid, Pid, PidfdFlags, Signal};
 use rustix::thread::{ThreadNameSpaceType, move_into_thread_name_spaces};
@@ -23,16 +23,17 @@ use crate::files::read_json;
 use crate::{Error, Result, sys};
 
 /// `files` are the command's three streams, a pidfd of the container, and the caller's connection.
-pub fn run(start: &Start, command: &[String], files: Vec<OwnedFd>) {
+pub fn run(start: &Start, command: &[String], first_host_id: Option<u32>, files: Vec<OwnedFd>) {
     let Ok([stdin, stdout, stderr, container, caller]) = <[_; 5]>::try_from(files) else { return };
     let caller = UnixStream::from(caller);
-    let code = run_to_end(start, command, [stdin, stdout, stderr], container, &caller);
+    let code = run_to_end(start, command, first_host_id, [stdin, stdout, stderr], container, &caller);
     protocol::send_reply(&caller, &code.map_err(|error| error.to_string()));
 }
 
 fn run_to_end(
     start: &Start,
     words: &[String],
+    first_host_id: Option<u32>,
     streams: [OwnedFd; 3],
     container: OwnedFd,
     caller: &UnixStream,
@@ -43,21 +44,33 @@ fn run_to_end(
     let process = spec.process().clone().ok_or("it has no process").context(doing)?;
     let filter = spec.linux().as_ref().and_then(|linux| linux.seccomp().clone());
     let oom_score = read_json::<Launch>(&start.files.launch())?.oom_score;
-    give_streams_to(process.user().uid(), &streams);
+    give_streams_to(first_host_id.unwrap_or(0).saturating_add(process.user().uid()), &streams);
+    let has_terminal = rustix::termios::isatty(&streams[0]);
 
     // The container sees the child before it has dropped its privileges, but cannot touch it.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).context(doing)?;
     move_into_thread_name_spaces(container.as_fd(), ThreadNameSpaceType::PROCESS_ID).context(doing)?;
     let [stdin, stdout, stderr] = streams;
     let mut command = Command::new(program);
-    command.args(args).stdin(stdin).stdout(stdout).stderr(stderr).env_clear();
+    command
+        .args(args)
+        .stdin(stdin)
+        .stdout(stdout)
+        .stderr(stderr)
+        .env_clear()
+        .envs(has_terminal.then_some(("TERM", "xterm")));
     command.envs(process.env().iter().flatten().filter_map(|entry| entry.split_once('=')));
     let cgroup = start.cgroup.clone();
     sys::before_exec(&mut command, move || {
         rustix::process::setsid()?;
+        if has_terminal {
+            rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+        }
         set_oom_score(oom_score);
+        apparmor::apply_profile(process.apparmor_profile().as_deref().unwrap_or_default()).map_err(io::Error::other)?;
         cgroup.enter()?;
-        let namespaces = ThreadNameSpaceType::MOUNT | ThreadNameSpaceType::CONTROL_GROUP;
+        let mut namespaces = ThreadNameSpaceType::MOUNT | ThreadNameSpaceType::CONTROL_GROUP;
+        namespaces.set(ThreadNameSpaceType::USER, first_host_id.is_some());
         move_into_thread_name_spaces(container.as_fd(), namespaces)?;
         std::env::set_current_dir(process.cwd())?;
         confine(&process, filter.as_ref())

@@ -3,7 +3,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
@@ -14,14 +14,33 @@ use crate::Result;
 use crate::error::Context;
 
 const MAX_RECORD_BYTES: usize = 16 << 10;
-const READ_BYTES: usize = 8 << 10;
+/// A pipe that has any room takes this much whole.
+const READ_BYTES: usize = rustix::pipe::PIPE_BUF;
 /// The most that a pipe holds, and so the most that a dead container has left to say.
 const MAX_PIPE_BYTES: usize = 1 << 20;
 
 pub struct Log {
     path: PathBuf,
     file: File,
-    streams: Vec<(OwnedFd, Lines)>,
+    streams: Vec<Stream>,
+}
+
+struct Stream {
+    source: OwnedFd,
+    lines: Lines,
+    /// The pipes of attached clients. One that is full holds the container up, so that it misses nothing.
+    copies: Vec<OwnedFd>,
+}
+
+impl Stream {
+    fn awaited(&self) -> PollFd<'_> {
+        let full = self.copies.iter().find(|copy| !is_ready(copy, PollFlags::OUT));
+        full.map_or(PollFd::new(&self.source, PollFlags::IN), |full| PollFd::new(full, PollFlags::OUT))
+    }
+}
+
+fn is_ready(file: &OwnedFd, to: PollFlags) -> bool {
+    poll(&mut [PollFd::new(file, to)], Some(&Timespec::default())) != Ok(0)
 }
 
 impl Log {
@@ -36,26 +55,43 @@ impl Log {
 
     pub fn add(&mut self, stream: &'static str, source: OwnedFd) -> io::Result<()> {
         rustix::io::ioctl_fionbio(&source, true)?;
-        self.streams.push((source, Lines { stream, unfinished: Vec::new() }));
+        self.streams.push(Stream { source, lines: Lines { stream, unfinished: Vec::new() }, copies: Vec::new() });
         Ok(())
     }
 
-    pub fn sources(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.streams.iter().map(|(source, _)| source.as_fd())
+    pub fn copy_to(&mut self, stream: &str, copy: OwnedFd) -> io::Result<()> {
+        rustix::io::ioctl_fionbio(&copy, true)?;
+        // A terminal comes after the pipes that it replaces.
+        if let Some(found) = self.streams.iter_mut().rfind(|own| own.lines.stream == stream) {
+            found.copies.push(copy);
+        }
+        Ok(())
+    }
+
+    pub fn awaited(&self) -> impl Iterator<Item = PollFd<'_>> {
+        self.streams.iter().map(Stream::awaited)
+    }
+
+    pub fn copy_some(&mut self) {
+        self.read_each(true);
     }
 
     /// Reads each stream once, without waiting. Returns whether any had output.
-    pub fn copy_some(&mut self) -> bool {
+    fn read_each(&mut self, waits_for_clients: bool) -> bool {
         let mut buffer = [0; READ_BYTES];
         let mut had_output = false;
-        self.streams.retain_mut(|(source, lines)| {
+        self.streams.retain_mut(|Stream { source, lines, copies }| {
+            let is_held_up = waits_for_clients && !copies.iter().all(|copy| is_ready(copy, PollFlags::OUT));
             // Even a non-blocking read waits while a writer that splices holds the pipe's lock.
-            if poll(&mut [PollFd::new(source, PollFlags::IN)], Some(&Timespec::default())) == Ok(0) {
+            if is_held_up || !is_ready(source, PollFlags::IN) {
                 return true;
             }
             let (records, open) = match rustix::io::read(&source, &mut buffer) {
                 Err(Errno::AGAIN | Errno::INTR) => return true,
-                Ok(count @ 1..) => (lines.push(&now(), &buffer[..count]), true),
+                Ok(count @ 1..) => {
+                    copies.retain(|copy| rustix::io::write(copy, &buffer[..count]).is_ok());
+                    (lines.push(&now(), &buffer[..count]), true)
+                }
                 Ok(0) | Err(_) => (lines.finish(&now()), false),
             };
             had_output |= open;
@@ -67,8 +103,12 @@ impl Log {
     }
 
     pub fn finish(&mut self) {
-        (0..MAX_PIPE_BYTES / READ_BYTES).take_while(|_| self.copy_some()).for_each(drop);
-        for (_, mut lines) in self.streams.drain(..) {
+        for copy in self.streams.iter().flat_map(|stream| &stream.copies) {
+            // Room for the last words, which cannot wait.
+            let _ = rustix::pipe::fcntl_setpipe_size(copy, MAX_PIPE_BYTES);
+        }
+        (0..MAX_PIPE_BYTES / READ_BYTES).take_while(|_| self.read_each(false)).for_each(drop);
+        for Stream { mut lines, .. } in self.streams.drain(..) {
             let _ = self.file.write_all(&lines.finish(&now()));
         }
     }

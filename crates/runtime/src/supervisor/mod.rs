@@ -8,6 +8,7 @@ mod container;
 mod exec;
 mod launch;
 mod log;
+mod mounts;
 mod namespaces;
 mod pod;
 pub(crate) mod protocol;

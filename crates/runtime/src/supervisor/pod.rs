@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, WaitOptions};
 
 use super::container::Container;
-use super::namespaces::{self, PodInit};
+use super::namespaces::{self, Held};
 use super::protocol::{self, Request, Start};
 use super::{exec, exit_code};
 use crate::error::Context;
@@ -24,7 +24,7 @@ struct Pod {
     /// Those that are starting or running.
     containers: Vec<Container>,
     watchers: Vec<UnixStream>,
-    init: Option<PodInit>,
+    held: Held,
     shutting_down: bool,
 }
 
@@ -38,9 +38,9 @@ pub fn supervise(listener: UnixListener) -> io::Result<()> {
 
     let mut pod = Pod::default();
     while !(pod.shutting_down && pod.containers.is_empty()) {
-        let outputs = pod.containers.iter().flat_map(|container| container.log.sources());
-        let sources = [listener.as_fd(), exits.as_fd()].into_iter().chain(outputs);
-        let mut polled: Vec<_> = sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
+        let outputs = pod.containers.iter().flat_map(|container| container.log.awaited());
+        let own = [listener.as_fd(), exits.as_fd()].map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
+        let mut polled: Vec<_> = own.into_iter().chain(outputs).collect();
         rustix::io::retry_on_intr(|| poll(&mut polled, None))?;
         let [called, exited] = [0, 1].map(|at| !polled[at].revents().is_empty());
 
@@ -71,7 +71,7 @@ impl Pod {
         let mut reply = 0;
         match request {
             Request::SetUp(wanted) => {
-                self.init = namespaces::enter(&wanted)?;
+                self.held = namespaces::enter(&wanted)?;
                 reply = rustix::process::getpid().as_raw_pid();
             }
             // A container that is not here has just exited, which is what a signal is for.
@@ -79,6 +79,7 @@ impl Pod {
             Request::ReopenLog { id } => self.find(&id)?.log.reopen()?,
             Request::Start(start) => return self.start(start, kept()?),
             Request::Exec { id, command } => return self.exec(&id, &command, files, kept()?),
+            Request::Attach { id, stdin } => return self.find(&id)?.attach(files, stdin, caller),
             Request::Watch => {
                 caller.set_nonblocking(true).context("keep the connection")?;
                 self.watchers.push(kept()?);
@@ -106,20 +107,23 @@ impl Pod {
         // A Keelson that restarted in mid-start asks again.
         let id = start.id.clone();
         if self.find(&id).is_err() {
-            self.containers.push(Container::launch(start, self.init.as_ref())?);
+            self.containers.push(Container::launch(start, &self.held)?);
         }
         self.find(&id)?.answer_when_started(caller);
         Ok(())
     }
 
     fn exec(&mut self, id: &str, command: &[String], mut files: Vec<OwnedFd>, caller: UnixStream) -> Result<()> {
+        let first_host_id = self.held.users.as_ref().map(|users| users.first_host_id);
         let container = self.find(id)?;
         files.extend([container.process()?, caller.into()]);
-        sys::fork(files, |files| exec::run(&container.start, command, files)).map(drop).context("start a process")
+        sys::fork(files, |files| exec::run(&container.start, command, first_host_id, files))
+            .map(drop)
+            .context("start a process")
     }
 
     fn child_exited(&mut self, pid: Pid, code: i32) {
-        if self.init.as_ref().is_some_and(|init| init.pid == pid) {
+        if self.held.init == Some(pid) {
             self.shut_down();
         } else if let Some(at) = self.containers.iter().position(|container| container.child == pid) {
             if !self.containers[at].child_exited(code) {

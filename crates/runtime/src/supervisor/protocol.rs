@@ -42,6 +42,12 @@ pub enum Request {
         id: String,
         command: Vec<String>,
     },
+    /// Comes with two pipes, which get a copy of the container's output. The reply brings its input or its terminal,
+    /// if it has one.
+    Attach {
+        id: String,
+        stdin: bool,
+    },
     ReopenLog {
         id: String,
     },
@@ -59,6 +65,7 @@ pub struct Namespaces {
     pub hostname: Option<String>,
     /// By their paths under `/proc/sys`.
     pub sysctls: BTreeMap<String, String>,
+    pub first_host_id: Option<u32>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -68,6 +75,7 @@ pub struct Start {
     pub cgroup: Cgroup,
     pub log_path: PathBuf,
     pub stdin: bool,
+    pub stdin_once: bool,
     pub tty: bool,
 }
 
@@ -81,6 +89,8 @@ pub struct Launch {
     pub layers: Vec<PathBuf>,
     /// The configuration takes each from [`ContainerFiles::volume`].
     pub volumes: Vec<Mount>,
+    /// Those of the images that volumes show, by id.
+    pub volume_layers: BTreeMap<String, Vec<PathBuf>>,
     pub oom_score: i32,
 }
 
@@ -179,8 +189,12 @@ pub fn receive_request(stream: &UnixStream) -> Result<(Request, Vec<OwnedFd>)> {
 }
 
 /// A caller that has gone needs no reply, so this cannot fail.
-pub fn send_reply(mut stream: &UnixStream, reply: &Reply) {
-    let _ = serde_json::to_string(reply).map(|line| stream.write_all((line + "\n").as_bytes()));
+pub fn send_reply(stream: &UnixStream, reply: &Reply) {
+    send_reply_with(stream, reply, &[]);
+}
+
+pub fn send_reply_with(stream: &UnixStream, reply: &Reply, files: &[BorrowedFd]) {
+    let _ = serde_json::to_string(reply).map(|line| send_with_files(stream.as_fd(), (line + "\n").as_bytes(), files));
 }
 
 pub fn send_with_files(socket: BorrowedFd, bytes: &[u8], files: &[BorrowedFd]) -> io::Result<()> {

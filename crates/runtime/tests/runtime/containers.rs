@@ -103,7 +103,7 @@ fn limits_hold_for_a_container_and_for_its_pod() {
     on_node(async |node| {
         let resources = Resources { memory_bytes: Some(16 << 20), ..Default::default() };
         let hog = sh("exec dd if=/dev/zero of=/dev/null bs=100M count=1");
-        let limited_pod = node.run_sandbox(SandboxConfig { resources, ..pod() }).await.unwrap();
+        let limited_pod = node.run_sandbox(SandboxConfig { resources: resources.clone(), ..pod() }).await.unwrap();
         for id in
             [node.start(ContainerConfig { resources, ..hog.clone() }).await, node.start_in(&limited_pod, hog).await]
         {

@@ -9,10 +9,11 @@ use keelson_api::apiregistration::v1::APIService;
 use keelson_api::meta::v1::{
     APIGroup, APIResource, APIResourceList, GroupVersionForDiscovery, GroupVersionKind, ObjectMeta,
 };
-use keelson_api::{Cluster, format_str};
+use keelson_api::{Cluster, Str, format_str};
 
 use super::{is_available, is_remote};
 use crate::pipeline::Pipeline;
+use crate::resource_metrics::{self, GROUP, VERSION};
 
 impl Pipeline {
     /// In the order of their priorities.
@@ -23,17 +24,26 @@ impl Pipeline {
         services
     }
 
+    /// Each group and version that the catalog lacks, with its resources unless its server is down.
+    fn further_versions(&self) -> Vec<(Str, Str, Option<Arc<APIResourceList>>)> {
+        let describe = |service: Arc<APIService>| {
+            let listed = self.aggregator.resources.read().get(&service.metadata.name).cloned();
+            (service.spec.group.clone(), service.spec.version.clone(), listed.filter(|_| is_available(&service)))
+        };
+        let metrics = self
+            .serves_metrics_at(GROUP, VERSION)
+            .then(|| (GROUP.into(), VERSION.into(), Some(resource_metrics::resources())));
+        self.remote_apis().into_iter().map(describe).chain(metrics).collect()
+    }
+
     pub(crate) fn with_remote_groups(&self, mut groups: Vec<APIGroup>) -> Vec<APIGroup> {
-        for APIService { spec, .. } in self.remote_apis().iter().map(Arc::as_ref) {
-            let version = GroupVersionForDiscovery {
-                group_version: format_str!("{}/{}", spec.group, spec.version),
-                version: spec.version.clone(),
-            };
-            match groups.iter_mut().find(|group| group.name == spec.group) {
+        for (name, version, _) in self.further_versions() {
+            let version = GroupVersionForDiscovery { group_version: format_str!("{name}/{version}"), version };
+            match groups.iter_mut().find(|group| group.name == name) {
                 Some(group) if group.versions.contains(&version) => {}
                 Some(group) => group.versions.push(version),
                 None => groups.push(APIGroup {
-                    name: spec.group.clone(),
+                    name,
                     versions: vec![version.clone()],
                     preferred_version: version,
                     ..Default::default()
@@ -44,26 +54,19 @@ impl Pipeline {
     }
 
     pub(crate) fn with_remote_resources(&self, mut groups: Vec<APIGroupDiscovery>) -> Vec<APIGroupDiscovery> {
-        for service in self.remote_apis() {
-            let listed = self
-                .aggregator
-                .resources
-                .read()
-                .get(&service.metadata.name)
-                .cloned()
-                .filter(|_| is_available(&service));
+        for (name, version, listed) in self.further_versions() {
             let version = APIVersionDiscovery {
-                version: service.spec.version.clone(),
+                version,
                 freshness: if listed.is_some() { "Current" } else { "Stale" }.into(),
                 resources: listed.map(|listed| nested(&listed)).unwrap_or_default(),
             };
-            match groups.iter_mut().find(|group| group.metadata.name == service.spec.group) {
+            match groups.iter_mut().find(|group| group.metadata.name == name) {
                 Some(group) => {
                     group.versions.retain(|own| own.version != version.version);
                     group.versions.push(version);
                 }
                 None => groups.push(APIGroupDiscovery {
-                    metadata: ObjectMeta::named("", &service.spec.group),
+                    metadata: ObjectMeta::named("", &name),
                     versions: vec![version],
                     ..Default::default()
                 }),

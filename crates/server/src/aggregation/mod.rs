@@ -96,6 +96,7 @@ impl Pipeline {
         }
         let route = Route {
             pinned,
+            is_direct: false,
             authorities: service.spec.ca_bundle.0.clone(),
             skips_verification: service.spec.insecure_skip_tls_verify,
             identity: self.aggregator.identity.at(Time::now()).map_err(|why| why.to_string())?.to_string(),

@@ -17,6 +17,7 @@ use super::media::{Form, Media, header_text};
 use super::response::{self, Response};
 use crate::catalog::{Endpoint, groups, versions};
 use crate::pipeline::Pipeline;
+use crate::resource_metrics;
 
 type Endpoints = [Arc<Endpoint>];
 
@@ -53,6 +54,9 @@ pub(super) fn respond(pipeline: &Pipeline, head: &Parts, segments: &[&str]) -> A
             let found =
                 pipeline.with_remote_groups(groups.map(group).collect()).into_iter().find(|group| group.name == name);
             answer("APIGroup", &APIGroup { type_meta: named("APIGroup"), ..found.ok_or_else(ApiError::no_such_path)? })
+        }
+        ["apis", group, version] if pipeline.serves_metrics_at(group, version) => {
+            answer("APIResourceList", &*resource_metrics::resources())
         }
         _ => {
             let group_version: Str = segments[1..].join("/").into();

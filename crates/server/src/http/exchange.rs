@@ -106,6 +106,14 @@ impl Front {
             return self.serve_aggregated(&service, user, head, body).await;
         }
         match route {
+            Route::Resource { verb: "get" | "list", address }
+                if pipeline.serves_metrics_at(address.group, address.version) =>
+            {
+                access.require(&pipeline.catalog)?;
+                let options = query.list()?;
+                let metrics = pipeline.resource_metrics(*address, &options.labels, &options.fields).await?;
+                Ok(response::whole(200, "application/json", metrics.to_string()))
+            }
             Route::Resource { verb, address } => {
                 let call = pipeline.begin(user, verb, *address)?.recorded_in(exchange.trail.clone());
                 if address.has_tail && address.subresource != "proxy" {

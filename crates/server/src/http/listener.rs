@@ -78,8 +78,7 @@ async fn converse(front: Arc<Front>, tls: Tls, socket: TcpStream) -> io::Result<
     };
     let peer = Arc::new(Peer { address, shown });
 
-    let builder = Builder::new(TokioExecutor::new());
-    let mut builder = if session.alpn_protocol() == Some(b"h2") { builder.http2_only() } else { builder.http1_only() };
+    let mut builder = Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES as usize);
     builder.http2().max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEAD_BYTES);
     // On a task of its own, a request finishes its writes even if its client leaves, and a panic ends only it.
@@ -87,5 +86,5 @@ async fn converse(front: Arc<Front>, tls: Tls, socket: TcpStream) -> io::Result<
         let task = tokio::spawn(front.clone().handle(peer.clone(), request));
         async move { Ok::<_, Infallible>(task.await.unwrap_or_else(|panic| response::refusal(&ApiError::internal(panic)))) }
     });
-    builder.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
+    builder.serve_connection_with_upgrades(TokioIo::new(stream), service).await.map_err(io::Error::other)
 }

@@ -7,12 +7,14 @@ mod exchange;
 mod identity;
 mod listener;
 mod lists;
-mod logs;
 mod media;
 mod metrics;
 mod openapi;
 mod paths;
+mod pod_streams;
+mod proxy;
 mod query;
+mod relay;
 mod resources;
 mod response;
 mod route;
@@ -20,8 +22,6 @@ mod tables;
 mod watches;
 
 pub use self::listener::Tls;
-pub use self::logs::NodeAccess;
-pub(crate) use self::logs::Nodes;
 use crate::Server;
 
 struct Front {

@@ -6,7 +6,7 @@ use http::{header, request::Parts};
 use hyper::body::Incoming;
 use keelson_api::gates::Switch;
 use keelson_api::meta::v1::{DeleteOptions, ListMeta, StatusDetails};
-use keelson_api::{ApiError, ApiResult, Shared};
+use keelson_api::{ApiResult, Shared};
 
 use super::body::Payload;
 use super::media::{Encoding, Form, Media, accepts_gzip, header_text};
@@ -55,12 +55,9 @@ impl Front {
         body: Incoming,
     ) -> ApiResult<Response> {
         let outcome = match (call.subresource.as_str(), verb) {
-            ("log", _) => self.serve_logs(&call, query).await,
-            ("exec" | "attach" | "portforward" | "proxy", _) => {
-                let message =
-                    format!("Keelson does not serve {}/{} yet", call.endpoint.resource.plural, call.subresource);
-                Err(ApiError::new(501, "NotImplemented", message))
-            }
+            ("log", _) => self.serve_logs(&call, head, query).await,
+            ("exec" | "attach" | "portforward", _) => self.serve_stream(&call, head, query).await,
+            ("proxy", _) => self.serve_proxy(&mut call, head, body).await,
             (_, "get" | "list" | "watch") => self.read(&call, verb, self.view(&call, head, query)?, query).await,
             _ => self.write(&mut call, verb, head, query, Payload::read(&head.headers, body).await?).await,
         };

@@ -5,6 +5,7 @@ use std::{sync::atomic::Ordering, time::Duration};
 use async_trait::async_trait;
 use keelson_admission::{Chain, Host, Operation, Request};
 use keelson_api::admissionregistration::v1::WebhookClientConfig;
+use keelson_api::reflect::Struct;
 use keelson_api::user::User;
 use keelson_api::{ApiError, ApiResult, Object, ObjectKey, Resource, json};
 use keelson_client::Client;
@@ -48,6 +49,17 @@ impl Pipeline {
             host: self,
             notes: &call.notes,
         }
+    }
+
+    /// For a request that leads into a pod, a Service or a node.
+    pub(crate) async fn admit_connection(
+        &self,
+        call: &Call,
+        object: &dyn Object,
+        options: &dyn Struct,
+    ) -> ApiResult<()> {
+        let request = self.admission_request(call, Operation::Connect, &call.key.name, None);
+        self.admission().validate(&Request { options: Some(options), ..request }, object).await
     }
 
     /// Defaults, admits and validates a body that is acted on and never stored, such as an Eviction.

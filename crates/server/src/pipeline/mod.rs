@@ -36,6 +36,7 @@ pub(crate) use self::watch::{Event, EventType, Watcher};
 use crate::aggregation::Aggregator;
 use crate::catalog::Catalog;
 use crate::fairness::Seating;
+use crate::nodes::Nodes;
 use crate::outbound::Outbound;
 use crate::{Auditor, IdentityProvider};
 
@@ -61,6 +62,7 @@ pub(crate) struct Pipeline {
     pub parts: Parts,
     pub catalog: Catalog,
     pub outbound: Outbound,
+    pub nodes: Nodes,
     pub aggregator: Aggregator,
     pub seating: Option<Seating>,
     admits: AtomicBool,
@@ -78,6 +80,7 @@ impl Pipeline {
             aggregator,
             seating,
             outbound: Outbound::default(),
+            nodes: Nodes::default(),
             admits: AtomicBool::new(false),
             this: this.clone(),
         })
@@ -105,7 +108,8 @@ impl Pipeline {
             "update" | "patch" => name.is_empty(),
             _ => false,
         };
-        if !verbs.contains(&verb) || misaddressed || (lacks_namespace && !spans_namespaces) {
+        if !(verbs.contains(&verb) || subresource == "proxy") || misaddressed || (lacks_namespace && !spans_namespaces)
+        {
             return Err(ApiError::method_not_allowed(
                 "the server does not allow this method on the requested resource",
             ));

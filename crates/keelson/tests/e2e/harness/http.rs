@@ -41,6 +41,11 @@ impl Api {
         Self { client, ..self.clone() }
     }
 
+    /// The same caller, at another server of the same authority.
+    pub fn at(self, server: &str) -> Self {
+        Self { server: server.into(), ..self }
+    }
+
     pub fn with_token(&self, token: &str) -> Self {
         self.connect_with(None, &[("authorization", &format!("Bearer {}", token.trim()))])
     }

@@ -3,8 +3,6 @@
 use std::fs;
 use std::os::unix::process::CommandExt;
 
-use keelson_testbed::in_host;
-
 use super::*;
 use crate::harness::refusal;
 
@@ -53,7 +51,7 @@ fn reset_leaves_the_machine_as_it_was_and_the_cluster_can_start_again() {
             find /run /var/lib /var/log; find /sys/fs/cgroup -type d";
         shell("mkdir -p /var/lib/kubelet/pods/foreign /var/log/pods/foreign");
         let survey = || shell(SURVEY).lines().map(String::from).collect::<std::collections::BTreeSet<_>>();
-        let (before, mut node) = (survey(), Node::start());
+        let (before, mut node) = (survey(), Node::on(false, &[]));
         let memory = "volumes: [{name: v, emptyDir: {medium: Memory}}]";
         let mount = "volumeMounts: [{name: v, mountPath: /v, subPath: part}]";
         node.create("p", &[container("app", "exec sleep 7777", mount)], memory);
@@ -95,5 +93,56 @@ fn a_node_needs_root_and_a_machine_of_its_own() {
         let _first = Node::start();
         let said = refusal(keelson().args(["up", "--data-dir=/run/data", "--listen=0.0.0.0:7443"]));
         assert!(said.contains("another `keelson up` runs a node") && !fs::exists("/run/data").unwrap(), "{said}");
+    });
+}
+
+#[test]
+fn a_node_moves_to_containerd_only_after_a_reset() {
+    Containerd::fetch();
+    with_embedded(&[], |node| {
+        let server =
+            container("app", "echo hello >/tmp/index.html; exec httpd -f -h /tmp", "ports: [{containerPort: 80}]");
+        node.run("web", &[server], "");
+        node.kubectl(&["expose", "pod", "web"]);
+        node.1 = Some(Containerd::start());
+        node.import(BUSYBOX, &TestImage::busybox());
+        node.kill();
+        let (data_dir, flags) = (
+            node.data_dir(),
+            ["--container-runtime-endpoint", Containerd::SOCKET, "--cni-conf-dir", Containerd::CNI_FOLDER],
+        );
+        assert!(refusal(keelson().args(["up", "--data-dir"]).arg(&data_dir).args(flags)).contains("keelson reset"));
+        let reset = || run(keelson().args(["reset", "--data-dir"]).arg(&data_dir));
+
+        reset();
+        node.restart_with(&flags);
+        node.wait("web", |pod| is_ready(pod) && app(pod)["containerID"].as_str().unwrap().starts_with("containerd://"));
+        node.run("client", &idle(""), "");
+        assert_eq!(node.exec("client", "until wget -qO- -T1 $WEB_SERVICE_HOST; do sleep 0.1; done"), "hello\n");
+        node.kill();
+        reset();
+        assert_eq!(
+            shell("grep -lsx httpd /proc/[0-9]*/comm; find /sys/fs/cgroup -name kubepods; ls /run/cni-config"),
+            ""
+        );
+    });
+}
+
+#[test]
+fn settings_follow_the_config_file_and_a_bad_one_changes_nothing() {
+    in_host(|| {
+        let save = |text: &str| {
+            fs::write("/run/config.new", text).and_then(|()| fs::rename("/run/config.new", "/run/config.yaml")).unwrap()
+        };
+        save("max-pods: 7");
+        let node = Node::on(is_on_containerd(), &["--config=/run/config.yaml"]);
+        let allocatable = |name: &str| node.api.get(NODE)["status"]["allocatable"][name].clone();
+        assert_eq!(allocatable("pods"), "7");
+        save("max-pods: 8\neviction-hard: {memory.available: nonsense}");
+        wait_until("the complaint", || node.log().contains("the earlier settings stay"));
+        assert_eq!(allocatable("pods"), "7");
+        save("max-pods: 9\nsystem-reserved: {cpu: 1000}\nnode-name: other");
+        wait_until("the new settings", || allocatable("pods") == "9" && allocatable("cpu") == "0");
+        wait_until("the notice", || node.log().contains("its other changes wait for a restart"));
     });
 }

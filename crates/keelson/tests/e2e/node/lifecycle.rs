@@ -1,7 +1,5 @@
 //! Pods from start to end.
 
-use keelson_testbed::in_host;
-
 use super::*;
 
 const SHARED: &str = "volumeMounts: [{name: v, mountPath: /v}]";
@@ -107,5 +105,89 @@ fn limits_hold_and_pods_that_cannot_fit_are_turned_away() {
         assert_eq!(node.wait_for_end("giant")["status"]["reason"], "OutOfcpu");
         node.api.must("DELETE", &format!("{PODS}/giant"), None);
         node.wait_until_gone("giant");
+    });
+}
+
+#[test]
+fn last_words_come_from_the_file_or_after_a_failure_from_the_log() {
+    with_node(&[], |node| {
+        let falls_back = "terminationMessagePolicy: FallbackToLogsOnError";
+        for (name, script, more, expected) in [
+            (
+                "file",
+                "echo -n bye >/tmp/last",
+                "terminationMessagePath: /tmp/last, securityContext: {runAsUser: 1000}",
+                json!("bye"),
+            ),
+            ("both", "echo log; echo -n bye >/dev/termination-log; exit 1", falls_back, json!("bye")),
+            ("failed", "echo log; exit 1", falls_back, json!("log\n")),
+            ("succeeded", "echo log", falls_back, json!(null)),
+        ] {
+            node.create(name, &[container("app", script, more)], "restartPolicy: Never");
+            assert_eq!(app(&node.wait_for_end(name))["state"]["terminated"]["message"], expected, "{name}");
+        }
+    });
+}
+
+#[test]
+fn a_failing_init_container_holds_the_others_back() {
+    with_node(&[], |node| {
+        let inits =
+            format!("initContainers: [{}, {}]", container("first", "exit 1", ""), container("second", "true", ""));
+        node.create("never", &idle(""), &format!("restartPolicy: Never, {inits}"));
+        node.create("always", &idle(""), &inits);
+        let retried = node.wait("always", |pod| pod["status"]["initContainerStatuses"][0]["restartCount"] == 1);
+        for (pod, phase) in [(node.wait_for_end("never"), "Failed"), (retried, "Pending")] {
+            assert_eq!(
+                [&pod["status"]["phase"], &condition(&pod, "Initialized")["reason"]],
+                [phase, "ContainersNotInitialized"]
+            );
+            assert!(
+                app(&pod)["containerID"].is_null()
+                    && pod["status"]["initContainerStatuses"][1]["containerID"].is_null()
+            );
+        }
+    });
+}
+
+#[test]
+fn a_deadline_can_be_set_on_a_running_pod() {
+    with_node(&[], |node| {
+        node.run("p", &idle(""), "");
+        node.kubectl(&["patch", "pod", "p", "--patch", r#"{"spec": {"activeDeadlineSeconds": 1}}"#]);
+        assert_eq!(node.wait_for_end("p")["status"]["reason"], "DeadlineExceeded");
+    });
+}
+
+#[test]
+fn hooks_call_another_pod_over_http() {
+    with_node(&[], |node| {
+        let server = container("app", "exec httpd -f -vv -h /tmp", "readinessProbe: {tcpSocket: {port: 80}}");
+        let address = node.run("server", &[server], "")["status"]["podIP"].take();
+        let call = |path: &str| format!("{{httpGet: {{host: {address}, port: 80, path: {path}}}}}");
+        node.run(
+            "p",
+            &idle(&format!("lifecycle: {{postStart: {}, preStop: {}}}", call("/started"), call("/stopping"))),
+            "",
+        );
+        node.wait_for_log("server", "/started");
+        node.kubectl(&["delete", "pod", "p"]);
+        node.wait_for_log("server", "/stopping");
+    });
+}
+
+#[test]
+fn a_job_completes_though_its_container_fails_at_first() {
+    with_node(&[], |node| {
+        let flaky = container(
+            "app",
+            "test -e /v/tried || { touch /v/tried; exit 1; }",
+            "volumeMounts: [{name: v, mountPath: /v}]",
+        );
+        let pod =
+            json!({"restartPolicy": "OnFailure", "containers": [flaky], "volumes": [{"name": "v", "emptyDir": {}}]});
+        let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "a"}, "spec": {"completions": 2, "template": {"spec": pod}}});
+        node.apply(&job.to_string());
+        node.kubectl(&["wait", "job/a", "--for=condition=Complete", "--timeout=60s"]);
     });
 }

@@ -3,8 +3,6 @@
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use keelson_testbed::in_host;
-
 use super::*;
 
 #[test]
@@ -44,4 +42,25 @@ fn following_ends_with_the_container_whose_log_becomes_the_previous() {
         node.wait("p", |pod| app(pod)["restartCount"] == 1);
         assert_eq!(node.kubectl(&["logs", "p", "--previous"]), "begun\nlater\nended\n");
     });
+}
+
+#[test]
+fn logs_are_rotated_and_a_follower_misses_no_line() {
+    with_node(
+        &["--container-log-max-size=1Ki", "--container-log-max-files=3", "--housekeeping-interval=50ms"],
+        |node| {
+            let script = format!(
+                "until [ -e /tmp/go ]; do sleep 0.05; done; for i in $(seq 4); do seq 100; sleep 1.2; done; echo end; {IDLE}"
+            );
+            node.run("p", &[container("app", &script, "")], "");
+            let follower =
+                BufReader::new(node.api.request("GET", &format!("{PODS}/p/log?follow=true")).send().unwrap());
+            node.exec("p", "touch /tmp/go");
+            let lines: Vec<String> = follower.lines().map(Result::unwrap).take_while(|line| line != "end").collect();
+            assert_eq!(lines, (0..400).map(|index| (index % 100 + 1).to_string()).collect::<Vec<_>>());
+            wait_until("three files", || shell("ls /var/log/pods/*/app | wc -l") == "3\n");
+            node.kubectl(&["delete", "pod", "p"]);
+            assert_eq!(shell("ls /var/log/pods"), "");
+        },
+    );
 }

@@ -1,26 +1,40 @@
-//! Clusters that run real containers.
+//! Clusters that run real containers: on the embedded runtime, or on containerd if `TEST_RUNTIME` says so.
 
+mod contents;
+mod devices;
+mod eviction;
 mod host;
 mod images;
+mod kernel;
+mod kubectl;
+mod leaks;
 mod lifecycle;
 mod logs;
+mod metrics;
 mod operator;
 mod probes;
+mod proxies;
+mod registries;
+mod resources;
+mod servers;
 mod services;
 mod settings;
+mod static_pods;
+mod streams;
 mod volumes;
 
 use std::ops::{Deref, DerefMut};
 use std::process::Command;
 
-use keelson_testbed::{TestImage, run, wait_for, wait_until};
+use keelson_testbed::{Containerd, TestImage, run, wait_for, wait_until};
 use serde_json::{Value, json};
 
-use crate::harness::shorthand::yaml;
+use crate::harness::shorthand::{condition, yaml};
 use crate::harness::{Cluster, keelson};
 
 const EVERY_ROLE: &str = "api,controllers,scheduler,node";
 const BUSYBOX: &str = "localhost/busybox:1";
+const NODE: &str = "/api/v1/nodes/node-1";
 const PODS: &str = "/api/v1/namespaces/default/pods";
 /// Ends a script: waits, and exits cleanly on SIGTERM.
 const IDLE: &str = "trap 'exit 0' TERM; sleep 9999 & wait";
@@ -52,8 +66,32 @@ fn shell(script: &str) -> String {
     run(Command::new("sh").args(["-c", script]))
 }
 
+fn is_on_containerd() -> bool {
+    std::env::var("TEST_RUNTIME").is_ok_and(|name| name == "containerd")
+}
+
+fn in_host(test: impl FnOnce()) {
+    if is_on_containerd() {
+        Containerd::fetch();
+    }
+    keelson_testbed::in_host(test);
+}
+
+fn with_node(flags: &[&str], test: impl FnOnce(&mut Node)) {
+    in_host(|| test(&mut Node::on(is_on_containerd(), flags)));
+}
+
+/// For what containerd lacks, or does by its own settings.
+fn with_embedded(flags: &[&str], test: impl FnOnce(&mut Node)) {
+    in_host(|| test(&mut Node::on(false, flags)));
+}
+
+fn idle(more: &str) -> [Value; 1] {
+    [container("app", IDLE, more)]
+}
+
 /// A cluster with every role, whose node is ready and has BusyBox.
-struct Node(Cluster);
+struct Node(Cluster, Option<Containerd>);
 
 impl Deref for Node {
     type Target = Cluster;
@@ -81,12 +119,49 @@ impl Drop for Node {
 
 impl Node {
     fn start() -> Self {
-        let node = Self(Cluster::start(EVERY_ROLE, &[]));
-        let archive = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&archive, TestImage::busybox().docker_archive(BUSYBOX)).unwrap();
-        run(node.image("import").arg(archive.path()));
-        wait_until("a ready node", || is_ready(&node.api.call("GET", "/api/v1/nodes/node-1", None).1));
+        Self::on(is_on_containerd(), &[])
+    }
+
+    fn on(containerd: bool, flags: &[&str]) -> Self {
+        let containerd = containerd.then(Containerd::start);
+        let for_it = ["--container-runtime-endpoint", Containerd::SOCKET, "--cni-conf-dir", Containerd::CNI_FOLDER];
+        // However full this machine's disk is, no test should be evicted for it.
+        let thresholds =
+            (!flags.iter().any(|flag| flag.starts_with("--eviction-hard") || flag.starts_with("--config")))
+                .then_some("--eviction-hard=memory.available<100Mi");
+        let flags = [flags, thresholds.as_slice(), if containerd.is_some() { &for_it } else { &[] }].concat();
+        let node = Self(Cluster::start(EVERY_ROLE, &flags), containerd);
+        node.import(BUSYBOX, &TestImage::busybox());
+        wait_until("a ready node", || is_ready(&node.api.call("GET", NODE, None).1));
         node
+    }
+
+    fn import(&self, name: &str, image: &TestImage) {
+        if let Some(containerd) = &self.1 {
+            return containerd.import(&image.docker_archive(name));
+        }
+        let archive = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&archive, image.docker_archive(name)).unwrap();
+        run(self.image("import").arg(archive.path()));
+    }
+
+    /// Starts a pod and waits until it is ready.
+    #[track_caller]
+    fn run(&self, name: &str, containers: &[Value], more: &str) -> Value {
+        self.create(name, containers, more);
+        self.wait(name, is_ready)
+    }
+
+    #[track_caller]
+    fn exec(&self, pod: &str, script: &str) -> String {
+        self.kubectl(&["exec", pod, "--container=app", "--", "sh", "-c", script])
+    }
+
+    /// The message with which the pod's first container waits for this reason.
+    #[track_caller]
+    fn held_up(&self, name: &str, reason: &str) -> String {
+        let pod = self.wait(name, |pod| app(pod)["state"]["waiting"]["reason"] == reason);
+        app(&pod)["state"]["waiting"]["message"].as_str().unwrap().into()
     }
 
     fn image(&self, verb: &str) -> Command {

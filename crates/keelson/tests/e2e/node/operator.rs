@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
-use keelson_testbed::{in_host, this_test};
+use keelson_testbed::this_test;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::runtime::{Controller, controller::Action, watcher};
 use kube::{Resource, ResourceExt};

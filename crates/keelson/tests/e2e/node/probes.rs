@@ -2,8 +2,6 @@
 
 use std::fs;
 
-use keelson_testbed::in_host;
-
 use super::*;
 
 #[test]
@@ -53,5 +51,33 @@ fn failed_probes_and_hooks_restart_the_container() {
             node.wait(name, |pod| app(pod)["restartCount"].as_i64() >= Some(1));
             assert!(node.event(name, reason).contains(words), "{name}");
         }
+    });
+}
+
+#[test]
+fn a_grpc_probe_follows_the_health_service() {
+    use std::sync::{Arc, atomic::AtomicI32, atomic::Ordering::Relaxed};
+
+    static STATUS: AtomicI32 = AtomicI32::new(1);
+    with_node(&[], |node| {
+        // The pod is on the host's network, so this stands for its server. Each message is a wrapper of one value.
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let listener = runtime.block_on(tokio::net::TcpListener::bind((keelson_testbed::Host::ADDRESS, 5000))).unwrap();
+        let answer = |method: &str, service| match (method, keelson_grpc::decode::<String>(service)?.as_str()) {
+            ("/grpc.health.v1.Health/Check", "shop") => Ok(keelson_grpc::reply(STATUS.load(Relaxed))),
+            _ => Err(keelson_grpc::Status::not_found("no such service")),
+        };
+        runtime.spawn(async move {
+            while let Ok((socket, _)) = listener.accept().await {
+                tokio::spawn(keelson_grpc::serve(socket, Arc::new(answer)));
+            }
+        });
+        let probe = "{grpc: {port: 5000, service: shop}, periodSeconds: 1, failureThreshold: 1, timeoutSeconds: 30}";
+        let pod =
+            node.run("p", &idle(&format!("readinessProbe: {probe}, livenessProbe: {probe}")), "hostNetwork: true");
+        assert_eq!(app(&pod)["restartCount"], 0);
+        STATUS.store(2, Relaxed);
+        node.wait("p", |pod| app(pod)["restartCount"] != 0);
+        assert!(node.event("p", "Unhealthy").contains("not serving"));
     });
 }

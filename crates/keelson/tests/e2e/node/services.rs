@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use keelson_testbed::{in_host, wait_for, wait_until};
+use keelson_testbed::{wait_for, wait_until};
 
 use super::*;
 

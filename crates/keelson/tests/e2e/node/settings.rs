@@ -1,6 +1,6 @@
 //! What a container finds around it, and what happens to settings that cannot work.
 
-use keelson_testbed::{Host, in_host};
+use keelson_testbed::Host;
 
 use super::*;
 
@@ -41,7 +41,7 @@ fn the_security_context_is_enforced_or_the_pod_does_not_start() {
         );
 
         for (name, spec, words) in [
-            ("apparmor", "securityContext: {appArmorProfile: {type: RuntimeDefault}}", "AppArmor"),
+            ("selinux", "securityContext: {seLinuxOptions: {level: s0}}", "SELinux"),
             (
                 "claim",
                 "nodeName: node-1, volumes: [{name: v, persistentVolumeClaim: {claimName: c}}]",
@@ -54,12 +54,108 @@ fn the_security_context_is_enforced_or_the_pod_does_not_start() {
             assert!(app(&pod)["state"]["waiting"]["message"].as_str().unwrap().contains(words), "{pod}");
             assert_eq!(pod["status"]["phase"], "Pending");
         }
-        assert!(node.event("apparmor", "Unsupported").starts_with("The pod cannot start"));
-        node.kubectl(&["delete", "pod", "apparmor"]);
+        assert!(node.event("selinux", "Unsupported").starts_with("The pod cannot start"));
+        node.kubectl(&["delete", "pod", "selinux"]);
+        node.create(
+            "apparmor",
+            &idle(""),
+            "securityContext: {appArmorProfile: {type: Localhost, localhostProfile: absent}}",
+        );
+        assert!(node.held_up("apparmor", "CreateContainerError").to_lowercase().contains("apparmor"));
 
         node.create("port", &[container("app", IDLE, "ports: [{containerPort: 80, hostPort: 8080}]")], "");
         node.wait("port", is_ready);
         assert!(node.event("port", "Unsupported").contains("hostPort"));
         assert!(node.event("port", "MissingClusterDNS").contains("resolver"));
+    });
+}
+
+#[test]
+fn only_safe_and_allowed_sysctls_are_set() {
+    with_node(&["--allowed-unsafe-sysctls=net.core.soma*"], |node| {
+        let with = |name: &str| {
+            format!(
+                "securityContext: {{sysctls: [{{name: kernel.shm_rmid_forced, value: '1'}}, {{name: {name}, value: '77'}}]}}"
+            )
+        };
+        node.create("refused", &idle(""), &with("kernel.msgmax"));
+        assert_eq!(node.wait_for_end("refused")["status"]["reason"], "SysctlForbidden");
+        let reader = container("app", "sysctl -n kernel.shm_rmid_forced net.core.somaxconn", "");
+        assert_eq!(node.output("allowed", reader, &with("net.core.somaxconn")), "1\n77\n");
+    });
+}
+
+#[test]
+fn privileges_are_the_nodes_only_when_asked_for() {
+    with_node(&[], |node| {
+        let script = "ip link add a type veth 2>/dev/null && echo link; touch /sys/fs/cgroup/x 2>/dev/null; grep -c ' /proc/sys ' /proc/mounts; true";
+        assert_eq!(node.output("plain", container("app", script, "securityContext: {privileged: false}"), ""), "1\n");
+        assert_eq!(
+            node.output("able", container("app", script, "securityContext: {capabilities: {add: [NET_ADMIN]}}"), ""),
+            "link\n1\n"
+        );
+        let unmasked =
+            container("app", "grep -c ' /proc/sys ' /proc/mounts; true", "securityContext: {privileged: true}");
+        assert_eq!(node.output("privileged", unmasked, ""), "0\n");
+    });
+}
+
+#[test]
+fn the_hosts_file_has_the_aliases_unless_the_container_brings_its_own() {
+    with_node(&[], |node| {
+        let spec = "hostAliases: [{ip: 192.0.2.7, hostnames: [one, two]}], volumes: [{name: v, downwardAPI: {items: [{path: name, fieldRef: {fieldPath: metadata.name}}]}}]";
+        assert!(node.output("managed", container("app", "cat /etc/hosts", ""), spec).contains("192.0.2.7\tone\ttwo"));
+        let own = container("app", "cat /etc/hosts", "volumeMounts: [{name: v, mountPath: /etc/hosts, subPath: name}]");
+        assert_eq!(node.output("own", own, spec), "own");
+    });
+}
+
+#[test]
+fn containers_see_each_other_only_in_a_shared_process_namespace() {
+    with_node(&[], |node| {
+        for (name, spec, expected) in [("apart", "", "0\n"), ("together", "shareProcessNamespace: true", "1\n")] {
+            node.run(name, &[container("other", "exec sleep 7777", ""), container("app", IDLE, "")], spec);
+            assert_eq!(node.exec(name, "ps | grep -c 'sleep 777[7]'; true"), expected);
+        }
+    });
+}
+
+#[test]
+fn a_pod_with_its_own_users_is_root_only_inside() {
+    with_embedded(&[], |node| {
+        let spec = "hostUsers: false, volumes: [{name: v, emptyDir: {}}]";
+        let own = idle("workingDir: /work, volumeMounts: [{name: v, mountPath: /v}]");
+        let first_host_id =
+            |name: &str| node.exec(name, "cat /proc/self/uid_map").split_whitespace().nth(1).unwrap().to_owned();
+        node.run("one", &own, spec);
+        node.run("two", &own, spec);
+        assert!(first_host_id("one") != "0" && first_host_id("one") != first_host_id("two"));
+        let script = "id -u; touch new /v/new; stat -c %u /bin/busybox new /v/new; wc -l </var/run/secrets/kubernetes.io/serviceaccount/ca.crt >/dev/null";
+        assert_eq!(node.exec("one", script), "0\n0\n0\n0\n");
+        assert_eq!(shell("stat -c %u /var/lib/kubelet/pods/*/volumes/*/v/new"), "0\n");
+        let taken = [first_host_id("one"), first_host_id("two")];
+        node.restart();
+        node.run("three", &own, spec);
+        assert!(!taken.iter().any(|id| node.exec("three", "cat /proc/self/uid_map").contains(id)));
+    });
+}
+
+#[test]
+fn a_runtime_class_names_a_handler_and_adds_its_overhead() {
+    with_node(&[], |node| {
+        for (name, handler) in [("usual", "runc"), ("exotic", "kata")] {
+            node.apply(&format!("{{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {{name: {name}}}, handler: {handler}, overhead: {{podFixed: {{memory: 1Mi}}}}}}"));
+            node.create(name, &idle("resources: {limits: {memory: 31Mi}}"), &format!("runtimeClassName: {name}"));
+        }
+        let uid = node.wait("usual", is_ready)["metadata"]["uid"].take();
+        let limits = shell(&format!(
+            "find /sys/fs/cgroup -path '*/pod{}/memory.*' -exec cat {{}} + 2>/dev/null; true",
+            uid.as_str().unwrap()
+        ));
+        assert!(limits.lines().any(|line| line == (32 << 20).to_string()));
+        assert!(node.event("exotic", "FailedCreatePodSandBox").contains("kata"));
+        let unknown =
+            json!({"metadata": {"name": "a"}, "spec": {"runtimeClassName": "absent", "containers": idle("")}});
+        assert_eq!(node.api.call("POST", PODS, Some(unknown)).0, 403);
     });
 }

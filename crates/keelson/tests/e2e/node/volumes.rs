@@ -2,8 +2,6 @@
 
 use std::fs;
 
-use keelson_testbed::in_host;
-
 use super::*;
 
 #[test]
@@ -75,5 +73,38 @@ fn removing_a_pod_deletes_nothing_through_its_mounts() {
         node.kubectl(&["delete", "pod", "p"]);
         assert_eq!(shell("ls /var/lib/kubelet/pods; grep /var/lib/kubelet /proc/mounts; true"), "");
         shell(&format!("cd {at}; test -e data && test -e part/inner/data && umount part/inner"));
+    });
+}
+
+#[test]
+fn later_mounts_of_the_host_reach_only_those_who_ask() {
+    with_node(&[], |node| {
+        let mounts = "volumeMounts: [{name: v, mountPath: /private}, {name: v, mountPath: /follows, mountPropagation: HostToContainer}]";
+        shell(
+            "mkdir -p /run/shared/later /run/closed; mount -t tmpfs none /run/closed; mount --make-private /run/closed",
+        );
+        node.run("p", &idle(mounts), "volumes: [{name: v, hostPath: {path: /run/shared}}]");
+        shell("mount -t tmpfs none /run/shared/later; touch /run/shared/later/new");
+        assert_eq!(node.exec("p", "find /private /follows -name new"), "/follows/later/new\n");
+        node.create("closed", &idle(mounts), "volumes: [{name: v, hostPath: {path: /run/closed}}]");
+        assert!(node.event("closed", "Failed").contains("not a shared mount"));
+    });
+}
+
+#[test]
+fn read_only_reaches_inner_mounts_where_the_runtime_can() {
+    with_node(&[], |node| {
+        shell("mkdir -p /run/shared/inner; mount -t tmpfs none /run/shared/inner");
+        let (volumes, can) = ("volumes: [{name: v, hostPath: {path: /run/shared}}]", node.1.is_none());
+        let mounted = |mode: &str| {
+            idle(&format!("volumeMounts: [{{name: v, mountPath: /v, readOnly: true, recursiveReadOnly: {mode}}}]"))
+        };
+        let pod = node.run("p", &mounted("IfPossible"), volumes);
+        assert_eq!(app(&pod)["volumeMounts"][0]["recursiveReadOnly"], if can { "Enabled" } else { "Disabled" });
+        assert_eq!(node.exec("p", "touch /v/inner/new 2>&1; true").contains("Read-only"), can);
+        if !can {
+            node.create("strict", &mounted("Enabled"), volumes);
+            assert!(node.held_up("strict", "CreateContainerError").contains("recursive read-only"));
+        }
     });
 }
