@@ -1,11 +1,11 @@
 # Clusters with a node, and the tests that make namespaces, need root.
-SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=HOME,PATH,UPSTREAM_ROLES,SIMULATION_SEEDS)
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=HOME,PATH,TEST_RUNTIME,UPSTREAM_ROLES,SIMULATION_SEEDS)
 CARGO_TEST := cargo test --locked $(if $(SUDO),--config 'target."cfg(unix)".runner = "$(SUDO)"')
 E2E := $(CARGO_TEST) --workspace --test e2e
 KEELSON := $(CURDIR)/target/release/keelson
 IMAGE := target/hello-image.tar
 
-.PHONY: help setup build run stop test test-vm test-swap test-simulation bench lint
+.PHONY: help setup build run stop test test-containerd test-leaks test-vm test-swap test-simulation bench lint
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 17
@@ -26,8 +26,20 @@ test: setup ## Run the unit and end-to-end tests
 	@scripts/fetch-clients
 	$(CARGO_TEST) --workspace
 
-test-vm: build $(IMAGE) ## Run the example on cgroup v2, in a virtual machine
+test-containerd: setup ## Run the node's tests on containerd
+	@scripts/fetch-clients
+	TEST_RUNTIME=containerd $(E2E) node::
+
+test-leaks: setup ## Start and remove 500 pods among kills, and look for leftovers
+	@scripts/fetch-clients
+	$(E2E) node::leaks -- --ignored
+
+# The first test that runs fetches what all of them need, which the machine cannot.
+test-vm: build $(IMAGE) ## Check the example, limits and AppArmor on cgroup v2, in a virtual machine
 	@scripts/vm scripts/check-cgroup-v2 $(KEELSON) $(IMAGE)
+	@scripts/fetch-clients
+	$(E2E) node::devices
+	@scripts/vm scripts/check-kernel "$$($(E2E) --no-run 2>&1 | sed -n 's/.*Executable.*(\(.*\))/\1/p')"
 
 test-swap: setup ## Roll out Deployments with half of the control plane taken from Kubernetes, both ways
 	@scripts/fetch-clients && scripts/fetch-upstream

@@ -96,7 +96,7 @@ impl Root {
             reached.push(part);
             folder = match self.open(&reached, OFlags::DIRECTORY) {
                 Err(Errno::NOENT) => {
-                    rustix::fs::mkdirat(&folder, part, Mode::empty())?;
+                    rustix::fs::mkdirat(&folder, part, Mode::RWXU)?;
                     let made = self.open(&reached, OFlags::DIRECTORY)?;
                     rustix::fs::fchmod(&made, Mode::from_raw_mode(0o755))?;
                     made

@@ -29,7 +29,7 @@ pub(crate) struct Route {
     /// Authorities in PEM. With none, those of the system count.
     pub authorities: Vec<u8>,
     pub skips_verification: bool,
-    /// It is inside the cluster, where no proxy of the environment leads.
+    /// It is inside the cluster, where no proxy of the environment leads and plain HTTP will do.
     pub is_direct: bool,
     /// Our own certificate and key in PEM, if we show one.
     pub identity: String,
@@ -81,7 +81,7 @@ impl Outbound {
 impl Route {
     fn build(&self) -> reqwest::Result<Client> {
         keelson_auth::install_crypto_provider();
-        let mut builder = Client::builder().https_only(true).redirect(reqwest::redirect::Policy::none());
+        let mut builder = Client::builder().https_only(!self.is_direct).redirect(reqwest::redirect::Policy::none());
         builder = builder.connect_timeout(CONNECT_TIMEOUT).tls_danger_accept_invalid_certs(self.skips_verification);
         if !self.authorities.is_empty() {
             builder = builder.tls_certs_only(Certificate::from_pem_bundle(&self.authorities)?);

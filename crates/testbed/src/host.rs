@@ -9,6 +9,8 @@ use std::process::{Child, Command, Stdio};
 
 use crate::debian_package;
 
+/// Ends a test that hangs in something which has no deadline of its own.
+const LONGEST_TEST: &str = "30m";
 const INSIDE: &str = "KEELSON_TEST_HOST";
 
 /// A throwaway host with its own network, mount, PID, UTS, IPC and cgroup namespaces, and empty
@@ -141,8 +143,8 @@ pub fn in_host(body: impl FnOnce()) {
     // A file, because a pipe would stay open for as long as any process that the test left behind.
     let log_path = host.temp_dir().join("test-output");
     let log = fs::File::create(&log_path).expect("make the test's log");
-    let mut command = host.command(test.get_program());
-    command.args(test.get_args()).stdin(Stdio::null()).stdout(log.try_clone().expect("share the log")).stderr(log);
+    let mut command = host.command("timeout");
+    command.arg(LONGEST_TEST).arg(test.get_program()).args(test.get_args()).stdin(Stdio::null()).stdout(log.try_clone().expect("share the log")).stderr(log);
     let status = command.status().expect("run the test in its host");
     let output = String::from_utf8_lossy(&fs::read(log_path).expect("read the test's log")).into_owned();
     print!("{output}");

@@ -19,7 +19,7 @@ impl Effects {
             let invalid = matches!(error, RuntimeError::InvalidImageName { .. });
             Why::new(if invalid { "InvalidImageName" } else { "ImageInspectError" }, error)
         })?;
-        match present {
+        let image = match present {
             Some(image) if policy != "Always" => {
                 self.normal(
                     Some(container),
@@ -34,7 +34,10 @@ impl Effects {
                 Err(Why::new("ErrImageNeverPull", message))
             }
             _ => self.pull(container).await,
-        }
+        };
+        // Even one that was present may be news, if it was imported.
+        self.context.images_changed.store(true, Ordering::Relaxed);
+        image
     }
 
     async fn pull(&self, container: &Container) -> Result<Image, Why> {
@@ -51,7 +54,6 @@ impl Effects {
         })?;
         let message =
             format!("Successfully pulled image {name:?} in {:.0?}. Image size: {} bytes.", began.elapsed(), image.size);
-        self.context.images_changed.store(true, Ordering::Relaxed);
         self.normal(Some(container), "Pulled", &message);
         Ok(image)
     }

@@ -72,8 +72,8 @@ fn variables_come_from_every_source() {
 fn files_have_their_content_names_and_modes_alone_or_projected() {
     with_node(&[], |node| {
         add_sources(node);
-        let map = "name: map, items: [{key: plain, path: in/plain, mode: 0404}, {key: bytes, path: bytes}]";
-        let own = "items: [{path: name, mode: 0404, fieldRef: {fieldPath: metadata.name}},
+        let map = "name: map, items: [{key: plain, path: in/plain, mode: 0454}, {key: bytes, path: bytes}]";
+        let own = "items: [{path: name, mode: 0454, fieldRef: {fieldPath: metadata.name}},
             {path: memory, resourceFieldRef: {containerName: app, resource: limits.memory, divisor: 1Mi}}]";
         let spec = format!(
             "securityContext: {{runAsUser: 1000}}, volumes: [{{name: map, configMap: {{{map}, defaultMode: 0444}}}},
@@ -85,9 +85,9 @@ fn files_have_their_content_names_and_modes_alone_or_projected() {
             {name: all, mountPath: /etc/group, subPath: hush}, {name: own, mountPath: /part, subPath: name}]";
         node.run("p", &idle(mounts), &spec);
         for (files, expected) in [
-            ("/map/in/plain /all/in/plain", "404 one"),
+            ("/map/in/plain /all/in/plain", "454 one"),
             ("/secret/hush /all/hush /again/hush /etc/group", "444 two"),
-            ("/own/name /all/name /part", "404 p"),
+            ("/own/name /all/name /part", "454 p"),
             ("/own/memory /all/memory", "444 64"),
         ] {
             let found =

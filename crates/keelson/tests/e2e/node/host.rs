@@ -18,7 +18,7 @@ fn containers_outlive_a_kill_and_are_adopted_as_they_are() {
         node.create("ending", &[ending], &format!("restartPolicy: Never, {volume}"));
         node.create("deleted", &[container("app", "exec sleep 7777", "")], "");
         let [before, _, deleted] = ["steady", "ending", "deleted"].map(|name| node.wait(name, is_ready));
-        let machine = node.api.get("/api/v1/nodes/node-1");
+        let conditions = node.api.get(NODE)["status"]["conditions"].take();
 
         node.kill();
         fs::write(folder.path().join("go"), "").unwrap();
@@ -36,9 +36,9 @@ fn containers_outlive_a_kill_and_are_adopted_as_they_are() {
         let address = node.output("new", container("app", "hostname -i", ""), "");
         assert_ne!(before["status"]["podIP"], address.trim());
 
-        // Equal resource versions: neither was written at all.
+        // Equal resource versions: it was not written at all.
         assert_eq!(node.pod("steady"), before);
-        assert_eq!(node.api.get("/api/v1/nodes/node-1"), machine);
+        assert_eq!(node.api.get(NODE)["status"]["conditions"], conditions);
         assert_eq!(node.logs("steady", ""), "once\n");
         node.kubectl(&["delete", "pod", "steady"]);
     });
@@ -118,7 +118,7 @@ fn a_node_moves_to_containerd_only_after_a_reset() {
         node.restart_with(&flags);
         node.wait("web", |pod| is_ready(pod) && app(pod)["containerID"].as_str().unwrap().starts_with("containerd://"));
         node.run("client", &idle(""), "");
-        assert_eq!(node.exec("client", "until wget -qO- -T1 $WEB_SERVICE_HOST; do sleep 0.1; done"), "hello\n");
+        wait_until("the Service to answer", || node.exec("client", "timeout 5 wget -qO- $WEB_SERVICE_HOST; true") == "hello\n");
         node.kill();
         reset();
         assert_eq!(

@@ -88,7 +88,7 @@ fn only_safe_and_allowed_sysctls_are_set() {
 #[test]
 fn privileges_are_the_nodes_only_when_asked_for() {
     with_node(&[], |node| {
-        let script = "ip link add a type veth 2>/dev/null && echo link; touch /sys/fs/cgroup/x 2>/dev/null; grep -c ' /proc/sys ' /proc/mounts; true";
+        let script = "ip link set lo mtu 1400 2>/dev/null && echo link; touch /sys/fs/cgroup/x 2>/dev/null; grep -c ' /proc/sys ' /proc/mounts; true";
         assert_eq!(node.output("plain", container("app", script, "securityContext: {privileged: false}"), ""), "1\n");
         assert_eq!(
             node.output("able", container("app", script, "securityContext: {capabilities: {add: [NET_ADMIN]}}"), ""),
