@@ -81,7 +81,11 @@ impl Host {
 
     /// Refuses ranges that would take over a network that the host is on.
     pub fn check_free(&self, ranges: &Ranges) -> Result<(), Error> {
-        for (range, flag) in [(ranges.pods, "--cluster-cidr"), (ranges.services, "--service-cluster-ip-range")] {
+        let is_ours = |address: &Address| self.link(address.link).is_some_and(|link| link.group == LINK_GROUP);
+        // Once the pod range is ours, CNI plugins give addresses from it to links of their own.
+        let is_taken = self.addresses.iter().any(|own| is_ours(own) && own.net.addr() == ranges.gateway());
+        let wanted = [(ranges.pods, "--cluster-cidr"), (ranges.services, "--service-cluster-ip-range")];
+        for (range, flag) in wanted.into_iter().skip(is_taken.into()) {
             if let Some((link, address)) = self.foreign_addresses().find(|(_, own)| range.contains(&own.net.addr())) {
                 return Err(Error::Config(format!(
                     "cannot use {range}: this host has the address {} on {}; choose another range with {flag}",
@@ -136,6 +140,8 @@ mod tests {
     fn a_range_that_the_host_uses_is_refused() {
         let ranges = crate::config::tests::ranges();
         host(&[(1, "10.42.0.1/24"), (3, "10.0.0.5/8")], &[]).check_free(&ranges).unwrap();
+        host(&[(1, "10.42.0.1/24"), (3, "10.42.0.1/32")], &[]).check_free(&ranges).unwrap();
+        host(&[(3, "10.42.0.1/24")], &[]).check_free(&ranges).unwrap_err();
         let message = host(&[(3, "10.43.7.7/24")], &[]).check_free(&ranges).unwrap_err().to_string();
         assert!(
             message.contains("10.43.7.7/24 on eth3") && message.contains("--service-cluster-ip-range"),

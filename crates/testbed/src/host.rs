@@ -144,7 +144,13 @@ pub fn in_host(body: impl FnOnce()) {
     let log_path = host.temp_dir().join("test-output");
     let log = fs::File::create(&log_path).expect("make the test's log");
     let mut command = host.command("timeout");
-    command.arg(LONGEST_TEST).arg(test.get_program()).args(test.get_args()).stdin(Stdio::null()).stdout(log.try_clone().expect("share the log")).stderr(log);
+    command
+        .arg(LONGEST_TEST)
+        .arg(test.get_program())
+        .args(test.get_args())
+        .stdin(Stdio::null())
+        .stdout(log.try_clone().expect("share the log"))
+        .stderr(log);
     let status = command.status().expect("run the test in its host");
     let output = String::from_utf8_lossy(&fs::read(log_path).expect("read the test's log")).into_owned();
     print!("{output}");

@@ -69,10 +69,12 @@ impl Housekeeper<'_> {
 
     async fn make_round(&mut self, tuning: &Tuning, with_images: bool) -> keelson_runtime::Result<()> {
         let (context, mut inboxes) = (self.context, self.context.inboxes());
-        inboxes.retain(|inbox| !inbox.pod().is_finished());
+        inboxes.retain(|inbox| !inbox.pod().is_finished() || inbox.is_being_evicted());
         for inbox in &inboxes {
             self.look_after(inbox, tuning).await;
         }
+        // Asked before the readings are taken, so that they show what the last eviction has freed.
+        let is_evicting = inboxes.iter().any(|inbox| inbox.is_being_evicted());
         let (readings, mut outcome) = (self.read(), Ok(()));
         let (pressures, mut shortage) = self.watch.judge(&readings, tuning, Instant::now());
         self.announce(pressures);
@@ -86,7 +88,7 @@ impl Housekeeper<'_> {
             outcome = self.images.free(context, excess, tuning.image_minimum_age).await;
         }
         // One at a time, since the last one may be enough.
-        if let Some(shortage) = shortage.filter(|_| !inboxes.iter().any(|inbox| inbox.is_evicted())) {
+        if let Some(shortage) = shortage.filter(|_| !is_evicting) {
             self.evict_for(shortage, &inboxes).await;
         }
         if context.images_changed.swap(false, Ordering::Relaxed) || with_images {

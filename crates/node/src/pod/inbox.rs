@@ -54,7 +54,12 @@ impl Inbox {
         self.wake();
     }
 
-    pub fn is_evicted(&self) -> bool {
+    /// The pod has ended, and has given back what it can.
+    pub fn settle(&self) {
+        self.news.lock().eviction = None;
+    }
+
+    pub fn is_being_evicted(&self) -> bool {
         self.news.lock().eviction.is_some()
     }
 

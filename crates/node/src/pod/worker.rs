@@ -131,6 +131,9 @@ impl Worker {
                 self.tasks.spawn(task);
             }
         }
+        if self.tasks.is_empty() && self.effects.pod.is_finished() {
+            self.inbox.settle();
+        }
         self.working_since = self.working_since.or(Some(now)).filter(|_| !self.tasks.is_empty());
         let hold = if self.effects.pod.is_ready() { HOLD_WHEN_READY } else { HOLD };
         let held_until = self.working_since.map(|since| since + hold).filter(|&until| until > now);

@@ -118,7 +118,9 @@ fn a_node_moves_to_containerd_only_after_a_reset() {
         node.restart_with(&flags);
         node.wait("web", |pod| is_ready(pod) && app(pod)["containerID"].as_str().unwrap().starts_with("containerd://"));
         node.run("client", &idle(""), "");
-        wait_until("the Service to answer", || node.exec("client", "timeout 5 wget -qO- $WEB_SERVICE_HOST; true") == "hello\n");
+        wait_until("the Service to answer", || {
+            node.exec("client", "timeout 5 wget -qO- $WEB_SERVICE_HOST; true") == "hello\n"
+        });
         node.kill();
         reset();
         assert_eq!(
