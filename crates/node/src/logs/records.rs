@@ -6,6 +6,8 @@ use std::{fs::File, path::Path, str};
 
 use jiff::Timestamp;
 
+use crate::folders::rotated_logs;
+
 const BLOCK: usize = 64 * 1024;
 /// Runtimes split lines at 16 KiB, so a longer record is damage.
 const LONGEST_RECORD: usize = 1024 * 1024;
@@ -54,14 +56,23 @@ impl Reader {
     /// The same, but goes on at the start of a new file that has taken this one's place at `path`.
     pub fn read_through_rotation(&mut self, path: Option<&Path>) -> io::Result<Option<Vec<u8>>> {
         // Looked for first: once it exists, nothing more is written to the old one.
-        let successor = path.and_then(|path| File::open(path).ok());
+        let successor = path.map(|path| self.successor(path)).transpose()?.flatten();
         match (self.read()?, successor) {
-            (None, Some(next)) if next.metadata()?.ino() != self.file.metadata()?.ino() => {
+            (None, Some(next)) => {
                 (self.file, self.offset) = (next, 0);
                 Ok(Some(Vec::new()))
             }
             (output, _) => Ok(output),
         }
+    }
+
+    /// A slow reader may be several files behind.
+    fn successor(&self, path: &Path) -> io::Result<Option<File>> {
+        let own = self.file.metadata()?.ino();
+        let is_newer = |file: &File| file.metadata().is_ok_and(|facts| facts.ino() != own);
+        let Some(newest) = File::open(path).ok().filter(is_newer) else { return Ok(None) };
+        let between = rotated_logs(path).into_iter().rev().flat_map(File::open).take_while(is_newer);
+        Ok(between.last().or(Some(newest)))
     }
 
     /// Skips a record that is filtered out or malformed.

@@ -53,6 +53,12 @@ fn unless_gone<T>(result: Result<T>) -> Result<Option<T>> {
     result.map(Some).or_else(|error| if matches!(error, Error::NotFound(_)) { Ok(None) } else { Err(error) })
 }
 
+fn remove_unused_cgroups() -> Result<()> {
+    // It fails for those that hold a process.
+    let _ = Cgroup::new("kubepods")?.remove_empty();
+    Ok(())
+}
+
 impl CriRuntime {
     pub async fn connect(path: &Path) -> Result<Self> {
         let doing = || format!("reach a CRI runtime at {}", path.display());
@@ -71,6 +77,8 @@ impl CriRuntime {
             has_recursive_read_only: features.recursive_read_only_mounts,
             has_strict_groups: status.features.is_some_and(|features| features.supplemental_groups_policy),
         };
+        // An earlier run may have ended between removing a sandbox and its pod's group.
+        remove_unused_cgroups()?;
         let events = broadcast::Sender::new(EVENT_BACKLOG);
         let announcer = tokio::spawn(socket.clone().announce_changes(events.clone())).abort_handle();
         Ok(Self { socket, info, events, announcer })
@@ -81,9 +89,7 @@ impl CriRuntime {
         for sandbox in self.socket.sandboxes(None).await? {
             self.remove_sandbox(&sandbox.id).await?;
         }
-        // What is left in it belongs to someone else.
-        let _ = Cgroup::new("kubepods")?.remove_empty();
-        Ok(())
+        remove_unused_cgroups()
     }
 
     async fn sandbox(&self, id: &str) -> Result<(SandboxStatus, SandboxConfig)> {

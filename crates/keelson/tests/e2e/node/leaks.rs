@@ -34,7 +34,10 @@ fn churn(node: &mut Node, count: usize) {
         for (index, name) in names.iter().enumerate() {
             node.create(name, &own, &format!("{spec}, shareProcessNamespace: {}", index % 5 == 0));
         }
-        kill_soon(node);
+        // containerd 1.6 loses track of a shim if the caller goes away while a sandbox is made.
+        if !is_on_containerd() {
+            kill_soon(node);
+        }
         names.iter().for_each(|name| drop(node.wait(name, is_ready)));
         node.api.must("DELETE", &format!("{PODS}?gracePeriodSeconds={}", round % 2), None);
         kill_soon(node);

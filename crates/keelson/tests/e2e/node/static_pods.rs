@@ -24,14 +24,12 @@ fn a_static_pod_follows_its_file_and_not_its_mirror() {
         let first = shown(node, "first");
         assert_eq!(node.exec("web-node-1", "hostname"), "web-node-1\n");
 
+        node.restart();
         node.kubectl(&["delete", "pod", "web-node-1", "--wait=false"]);
         let second = wait_for("a new mirror", || {
             Some(shown(node, "first")).filter(|own| own["metadata"]["uid"] != first["metadata"]["uid"])
         });
-        node.restart();
-        for mirror in [second, shown(node, "first")] {
-            assert_eq!(app(&mirror)["containerID"], app(&first)["containerID"]);
-        }
+        assert_eq!(app(&second)["containerID"], app(&first)["containerID"]);
 
         fs::write(FILE, "kind: [").unwrap();
         wait_until("the complaint", || node.log().contains("cannot use the static pod in /run/manifests/web.yaml"));
