@@ -70,6 +70,10 @@ impl Claims {
         self.0.lock().remove(uid);
     }
 
+    pub fn share_of(&self, uid: &str, resource: &str) -> Quantity {
+        total(self.0.lock().get(uid).into_iter(), resource)
+    }
+
     pub fn requested_by(&self, class: &str) -> Requested {
         let claims = self.0.lock();
         let [cpu, memory] = ["cpu", "memory"].map(|name| total(claims.values().filter(|own| own.class == class), name));

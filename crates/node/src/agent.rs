@@ -43,7 +43,7 @@ pub(crate) struct Context {
     pub tiers: Mutex<[Resources; 3]>,
     pub cpu_samples: CpuSamples,
     pub images_changed: AtomicBool,
-    pub has_deferred_resizes: AtomicBool,
+    pub is_room_awaited: AtomicBool,
     /// The Node object may need a write.
     pub node_changed: Arc<Notify>,
     /// A static pod or a mirror has changed.
@@ -77,7 +77,7 @@ impl Agent {
             tiers: Mutex::default(),
             cpu_samples: CpuSamples::default(),
             images_changed: AtomicBool::new(true),
-            has_deferred_resizes: AtomicBool::new(false),
+            is_room_awaited: AtomicBool::new(false),
             statics_changed: Notify::new(),
             inboxes: Mutex::default(),
             node_changed,
@@ -217,7 +217,7 @@ impl Context {
             self.claims.release(&uid);
         }
         // Any change may have made room. Those that still wait say so again.
-        if self.has_deferred_resizes.swap(false, Ordering::Relaxed) {
+        if self.is_room_awaited.swap(false, Ordering::Relaxed) {
             self.wake_all();
         }
         let mut inboxes = self.inboxes.lock();

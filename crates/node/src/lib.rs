@@ -16,6 +16,7 @@ mod logs;
 mod node;
 mod plugins;
 mod pod;
+mod preemption;
 mod probe;
 mod static_pods;
 mod stats;

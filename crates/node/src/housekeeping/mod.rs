@@ -20,7 +20,7 @@ use crate::agent::Context;
 use crate::blocking;
 use crate::folders::ROOT;
 use crate::node::PRESSURES;
-use crate::pod::{Eviction, Inbox};
+use crate::pod::{EVICTED, Eviction, Inbox};
 use crate::stats::{read_disk, read_memory, read_pids};
 use crate::tuning::{Signal, Tuning, bytes};
 
@@ -109,7 +109,7 @@ impl Housekeeper<'_> {
             && !is_critical(&pod)
             && let Some(message) = pressure::excess(&pod, &self.context.storage_of(&pod).await)
         {
-            inbox.evict(Eviction { message, grace: Duration::ZERO, is_disruption: false });
+            inbox.evict(Eviction { reason: EVICTED, message, grace: Duration::ZERO, is_disruption: false });
         }
     }
 
@@ -158,6 +158,6 @@ impl Housekeeper<'_> {
         );
         let share = if used > 0 { format!(", and this pod was using {}", bytes(used)) } else { String::new() };
         let message = format!("The node was low on resource: {resource}. {cause}{share}.");
-        inbox.evict(Eviction { message, grace, is_disruption: true });
+        inbox.evict(Eviction { reason: EVICTED, message, grace, is_disruption: true });
     }
 }

@@ -22,6 +22,7 @@ pub struct News {
 }
 
 pub struct Eviction {
+    pub reason: &'static str,
     pub message: String,
     pub grace: Duration,
     /// The node is short of something, and the pod has kept to its own limits.

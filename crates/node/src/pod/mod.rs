@@ -51,3 +51,4 @@ pub fn bare_id(container_id: &str) -> Option<&str> {
 pub fn statuses(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
     status.init_container_statuses.iter().chain(&status.container_statuses).chain(&status.ephemeral_container_statuses)
 }
+pub use status::EVICTED;

@@ -33,7 +33,7 @@ pub fn status(at: Situation, host: IpAddr, runtime: &RuntimeInfo) -> PodStatus {
     if !pod.is_finished() {
         let overdue = memory.ending.filter(|ending| ending.past_deadline && has_ended(at));
         let overdue = overdue.map(|_| Why::new(DEADLINE_EXCEEDED.0, DEADLINE_EXCEEDED.1));
-        let evicted = memory.eviction.as_ref().filter(|_| has_ended(at)).map(|own| Why::new(EVICTED, &own.message));
+        let evicted = memory.eviction.as_ref().filter(|_| has_ended(at)).map(|own| Why::new(own.reason, &own.message));
         let why = memory.rejection.clone().or(evicted).or(overdue).or(memory.refusal.clone()).unwrap_or_default();
         (status.phase, status.reason, status.message) = (phase(at).into(), why.reason, why.message);
     }

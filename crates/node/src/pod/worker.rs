@@ -14,15 +14,16 @@ use super::observed::Observed;
 use super::probing::Probing;
 use super::progress::Situation;
 use super::sizes::Sizes;
-use super::status::{DEADLINE_EXCEEDED, EVICTED, status};
+use super::status::{DEADLINE_EXCEEDED, status};
 use super::steps::{self, Done};
 use super::{Inbox, Why, ephemeral, plan::plan};
+use crate::admission::is_critical;
 use crate::agent::Context;
-use crate::blocking;
 use crate::folders::PodFolders;
 use crate::probe::sleep_until;
 use crate::static_pods::is_static;
 use crate::support::{self, Effect};
+use crate::{blocking, preemption};
 
 /// While steps are under way the status waits this long for their result, which spares most pods all writes but one.
 const HOLD: Duration = Duration::from_secs(1);
@@ -111,7 +112,7 @@ impl Worker {
         }
         if let Some(eviction) = news.eviction.filter(|_| self.memory.ending.is_none() && self.memory.eviction.is_none())
         {
-            self.effects.warning(None, EVICTED, &eviction.message);
+            self.effects.warning(None, eviction.reason, &eviction.message);
             self.memory.eviction = Some(eviction);
         }
     }
@@ -119,6 +120,9 @@ impl Worker {
     /// Returns when to look again if nothing happens before.
     async fn sync(&mut self) -> Result<Option<SystemTime>, Failure> {
         self.admit().await?;
+        if self.admission_due {
+            return Ok(None);
+        }
         let seen = self.observe().await?;
         let now = SystemTime::now();
         self.note_ending(&seen, now);
@@ -151,7 +155,15 @@ impl Worker {
         let Effects { context, pod, .. } = &self.effects;
         if self.admission_due && !self.memory.gone && pod.is_active() {
             let node = context.client.get::<Node>("", &context.config.name).await?;
+            // Said before it looks, so that no change in between is missed.
+            context.is_room_awaited.fetch_or(is_critical(pod), Ordering::Relaxed);
             let admitted = context.claims.admit(pod, &node, &context.tuning().allowed_unsafe_sysctls);
+            if let Err(why) = &admitted
+                && let Some(resource) = why.reason.strip_prefix("OutOf")
+                && preemption::make_room(pod, resource, &node.status.allocatable, &context.inboxes(), &context.claims)
+            {
+                return Ok(());
+            }
             self.memory.rejection = match admitted.and_then(|()| context.allot(pod)) {
                 Ok(None) => None,
                 Ok(Some(allotment)) => {
@@ -192,7 +204,7 @@ impl Worker {
             Err(why) => self.effects.warning(None, &format!("Resize{}", why.reason), &why.message),
         }
         sizes.pending = verdict.err();
-        context.has_deferred_resizes.fetch_or(sizes.pending.is_some(), Ordering::Relaxed);
+        context.is_room_awaited.fetch_or(sizes.pending.is_some(), Ordering::Relaxed);
     }
 
     async fn observe(&mut self) -> Result<Observed, Failure> {

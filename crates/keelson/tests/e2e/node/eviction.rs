@@ -72,3 +72,18 @@ fn under_memory_pressure_only_critical_pods_stay_and_best_effort_ones_are_turned
         assert!(is_ready(&node.pod("critical")));
     });
 }
+
+#[test]
+fn a_critical_pod_displaces_only_as_many_as_it_must() {
+    with_node(&["--max-pods=2"], |node| {
+        let critical = "nodeName: node-1, priorityClassName: system-node-critical";
+        node.run("burstable", &idle("resources: {requests: {cpu: 10m}}"), "");
+        node.run("best-effort", &idle(""), "");
+        node.create("giant", &idle("resources: {requests: {cpu: 100000}}"), critical);
+        assert_eq!(node.wait_for_end("giant")["status"]["reason"], "OutOfcpu");
+
+        node.run("critical", &idle(""), critical);
+        assert_eq!(node.wait_for_end("best-effort")["status"]["reason"], "Preempting");
+        assert!(is_ready(&node.pod("burstable")));
+    });
+}
