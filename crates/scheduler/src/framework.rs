@@ -158,7 +158,8 @@ impl Framework {
             return if fitting.is_empty() { Err(self.refuse(filters, cluster)) } else { Ok(fitting) };
         }
 
-        search.position %= cluster.nodes().len().max(1);
+        let count = cluster.nodes().len().max(1);
+        search.position %= count;
         let mut class = search.classes.as_mut().map(|classes| classes.of(candidate));
         let shares_fate = nominated.is_none() && filters.all.iter().all(|(_, filter)| filter.is_reusable);
         if let Some((version, diagnosis)) = class.as_ref().and_then(|class| class.refusal.as_ref())
@@ -167,7 +168,7 @@ impl Framework {
         {
             return Err(Refusal { diagnosis: diagnosis.clone(), preemption: None });
         }
-        let tried = cluster.nodes_from(search.position).inspect(|_| search.position += 1);
+        let tried = cluster.nodes_from(search.position).inspect(|_| search.position = (search.position + 1) % count);
         let passing = tried.filter(|info| filters.pass_reusing(info, class.as_deref_mut()));
         let fitting: Vec<_> = passing.take(self.enough(cluster.nodes().len())).collect();
         if !fitting.is_empty() {
