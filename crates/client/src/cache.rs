@@ -1,6 +1,6 @@
 //! A local, indexed copy of one resource.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashMap};
 use std::{marker::PhantomData, sync::Arc};
 
 use keelson_api::{Object, ObjectKey, Shared, Str};
@@ -30,18 +30,31 @@ struct State {
 struct IndexState {
     name: &'static str,
     indexer: Indexer,
-    entries: BTreeSet<(Str, ObjectKey)>,
+    /// Each list is ordered by key. It holds the objects themselves, so a lookup costs the same in a cache of any size.
+    entries: HashMap<Str, Vec<Shared>>,
 }
 
 impl IndexState {
     fn update(&mut self, key: &ObjectKey, old: Option<&Shared>, new: Option<&Shared>) {
         let values = |object: Option<&Shared>| object.map(|object| (self.indexer)(&**object)).unwrap_or_default();
         let (before, after) = (values(old), values(new));
-        if before != after {
-            for value in before {
-                self.entries.remove(&(value, key.clone()));
+        let place = |list: &[Shared]| list.binary_search_by(|held| held.meta().key().cmp(key));
+        for value in before.iter().filter(|value| !after.contains(value)) {
+            let Some(list) = self.entries.get_mut(value) else { continue };
+            if let Ok(at) = place(list) {
+                list.remove(at);
             }
-            self.entries.extend(after.into_iter().map(|value| (value, key.clone())));
+            if list.is_empty() {
+                self.entries.remove(value);
+            }
+        }
+        let Some(new) = new else { return };
+        for value in after {
+            let list = self.entries.entry(value).or_insert_with(|| Vec::with_capacity(1));
+            match place(list) {
+                Ok(at) => list[at] = new.clone(),
+                Err(at) => list.insert(at, new.clone()),
+            }
         }
     }
 }
@@ -123,7 +136,7 @@ impl Contents {
     fn add_index(&self, name: &'static str, indexer: Indexer) -> usize {
         let mut state = self.state.write();
         state.indexes.iter().position(|index| index.name == name).unwrap_or_else(|| {
-            let mut index = IndexState { name, indexer, entries: BTreeSet::new() };
+            let mut index = IndexState { name, indexer, entries: HashMap::new() };
             state.objects.iter().for_each(|(key, object)| index.update(key, None, Some(object)));
             state.indexes.push(index);
             state.indexes.len() - 1
@@ -131,9 +144,7 @@ impl Contents {
     }
 
     fn look_up(&self, index: usize, value: &str) -> Vec<Shared> {
-        let state = self.state.read();
-        let from = state.indexes[index].entries.range((Str::from(value), ObjectKey::default())..);
-        from.take_while(|(held, _)| held == value).filter_map(|(_, key)| state.objects.get(key).cloned()).collect()
+        self.state.read().indexes[index].entries.get(value).cloned().unwrap_or_default()
     }
 }
 
