@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use keelson_api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
 use keelson_api::meta::v1::{DeleteOptions, ObjectMeta, Preconditions};
+use keelson_api::user::User;
 use keelson_api::{ApiError, ApiResult, Object, Served, Shared};
 
 use crate::{Patch, Selection, Target, Transport};
@@ -48,6 +50,14 @@ impl Client {
         body: B,
     ) -> ApiResult<Arc<B>> {
         typed(self.0.create(Target::object(T::resource(), parent).subresource(subresource), Box::new(body)).await?)
+    }
+
+    /// Asks the API whether somebody else may do this.
+    pub async fn is_allowed(&self, user: &User, attributes: ResourceAttributes) -> ApiResult<bool> {
+        let (User { username: user, uid, groups, extra }, resource_attributes) =
+            (user.clone(), Some(attributes.into()));
+        let spec = SubjectAccessReviewSpec { user, uid, groups, extra, resource_attributes, ..Default::default() };
+        Ok(self.create(SubjectAccessReview { spec, ..Default::default() }).await?.status.allowed)
     }
 
     /// The object's UID and resource version, where set, are preconditions.

@@ -4,9 +4,10 @@ mod signers;
 
 use std::sync::Arc;
 
-use keelson_api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use keelson_api::authorization::v1::ResourceAttributes;
 use keelson_api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestCondition as Condition};
 use keelson_api::meta::v1::DeleteOptions;
+use keelson_api::user::User;
 use keelson_api::{ApiResult, ByteString, ObjectKey, Served, Time};
 use keelson_auth::{Authority, Validity};
 use keelson_client::{Client, WorkQueue};
@@ -53,22 +54,18 @@ async fn is_entitled(client: &Client, request: &CertificateSigningRequest) -> Ap
     let is_open = spec.signer_name == signers::NODE_CLIENT && !has(request, &["Approved", "Denied", "Failed"]);
     let Some(asked) = is_open.then(|| signers::examine(spec).ok()).flatten() else { return Ok(None) };
     let renews = asked.common_name == spec.username;
+    let author = User {
+        username: spec.username.clone(),
+        uid: spec.uid.clone(),
+        groups: spec.groups.clone(),
+        extra: spec.extra.clone(),
+    };
     for subresource in renews.then_some("selfnodeclient").into_iter().chain(["nodeclient"]) {
         let resource = CertificateSigningRequest::resource();
         let (group, resource, subresource) = (resource.group.clone(), resource.plural.clone(), subresource.into());
         let attributes =
             ResourceAttributes { verb: "create".into(), group, resource, subresource, ..Default::default() };
-        let (user, uid, groups, extra) =
-            (spec.username.clone(), spec.uid.clone(), spec.groups.clone(), spec.extra.clone());
-        let spec = SubjectAccessReviewSpec {
-            user,
-            uid,
-            groups,
-            extra,
-            resource_attributes: Some(attributes.into()),
-            ..Default::default()
-        };
-        if client.create(SubjectAccessReview { spec, ..Default::default() }).await?.status.allowed {
+        if client.is_allowed(&author, attributes).await? {
             return Ok(Some(true));
         }
     }

@@ -7,7 +7,7 @@ use hyper::{body::Incoming, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use keelson_api::authentication::v1::TokenReview;
-use keelson_api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use keelson_api::authorization::v1::ResourceAttributes;
 use keelson_api::user::User;
 use keelson_api::{ApiError, ApiResult, Time};
 use keelson_auth::{CertifiedUser, ClientCertificates};
@@ -87,28 +87,19 @@ impl Agent {
         verdict.status.authenticated.then(|| verdict.status.user.clone()).ok_or_else(ApiError::unauthorized)
     }
 
-    async fn authorize(&self, User { username, uid, groups, extra }: User, head: &Parts) -> ApiResult<()> {
+    async fn authorize(&self, user: User, head: &Parts) -> ApiResult<()> {
         let ((verb, subresources), node) = (needs(head), self.0.config.name.as_str());
         for &subresource in subresources {
             let [verb, version, resource, subresource, name] = [verb, "v1", "nodes", subresource, node].map(Into::into);
             let attributes = ResourceAttributes { verb, version, resource, subresource, name, ..Default::default() };
-            let (user, uid, groups, extra) = (username.clone(), uid.clone(), groups.clone(), extra.clone());
-            let spec = SubjectAccessReviewSpec {
-                user,
-                uid,
-                groups,
-                extra,
-                resource_attributes: Some(attributes.into()),
-                ..Default::default()
-            };
-            if self.0.client.create(SubjectAccessReview { spec, ..Default::default() }).await?.status.allowed {
+            if self.0.client.is_allowed(&user, attributes).await? {
                 return Ok(());
             }
         }
         Err(ApiError::new(
             403,
             "Forbidden",
-            format_args!("User {username:?} cannot {verb} nodes/{} of {node}", subresources[0]),
+            format_args!("User {:?} cannot {verb} nodes/{} of {node}", user.username, subresources[0]),
         ))
     }
 }
