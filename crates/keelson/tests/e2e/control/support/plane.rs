@@ -17,8 +17,9 @@ const GRACE: &str = "--node-monitor-grace-period";
 pub struct Plane {
     pub api: Api,
     kubeconfig: PathBuf,
-    folder: TempDir,
     daemons: Vec<Daemon>,
+    /// After the daemons, which read their logs from it when they are dropped.
+    folder: TempDir,
     _cluster: Option<Cluster>,
 }
 
