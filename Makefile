@@ -28,7 +28,7 @@ test: setup ## Run the unit and end-to-end tests
 
 test-containerd: setup ## Run the node's tests on containerd
 	@scripts/fetch-clients
-	TEST_RUNTIME=containerd $(E2E) node::
+	TEST_RUNTIME=containerd $(E2E) -- node:: fleet::pods fleet::services fleet::dns fleet::policies
 
 test-leaks: setup ## Start and remove 500 pods among kills, and look for leftovers
 	@scripts/fetch-clients
@@ -38,13 +38,14 @@ test-leaks: setup ## Start and remove 500 pods among kills, and look for leftove
 test-vm: build $(IMAGE) ## Check the example, limits and AppArmor on cgroup v2, in a virtual machine
 	@scripts/vm scripts/check-cgroup-v2 $(KEELSON) $(IMAGE)
 	@scripts/fetch-clients
-	$(E2E) node::devices
+	$(E2E) -- node::devices fleet::dns::each
 	@scripts/vm scripts/check-kernel "$$($(E2E) --no-run 2>&1 | sed -n 's/.*Executable.*(\(.*\))/\1/p')"
 
-test-swap: setup ## Roll out Deployments with half of the control plane taken from Kubernetes, both ways
+test-swap: setup ## Swap roles with Kubernetes' own components, the kubelet and kube-proxy among them
 	@scripts/fetch-clients && scripts/fetch-upstream
 	UPSTREAM_ROLES=api $(E2E) control::deployments
 	UPSTREAM_ROLES=controllers,scheduler $(E2E) control::deployments
+	$(E2E) fleet::upstream -- --ignored
 
 test-simulation: setup ## Drive the controllers through faults, with many more seeds
 	SIMULATION_SEEDS=$${SIMULATION_SEEDS:-0..50} $(E2E) control::simulation

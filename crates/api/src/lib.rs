@@ -4,6 +4,7 @@
 //! model: a field is an `Option` only where absent differs from zero. Each carries a descriptor ([`reflect`]), and the
 //! codecs are written once against that, which keeps the binary small and the build short.
 
+pub mod addresses;
 mod cluster;
 mod codec;
 pub mod cron;
@@ -12,6 +13,8 @@ mod error;
 pub mod gates;
 mod metadata;
 pub mod names;
+pub mod network_policy;
+pub mod network_settings;
 mod object;
 pub mod placement;
 pub mod pod;

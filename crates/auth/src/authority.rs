@@ -71,10 +71,9 @@ impl Authority {
     }
 
     pub fn from_pem(pem: &str) -> Result<Self, KeyError> {
-        let (certificate, key) = pem.split_at(pem.find("-----BEGIN PRIVATE KEY").unwrap_or(pem.len()));
-        let key = KeyPair::from_pem(key).map_err(KeyError::of)?;
-        let issuer = Issuer::from_ca_cert_pem(certificate, key).map_err(KeyError::of)?;
-        Ok(Self { certificate: certificate.to_owned(), issuer })
+        let Credentials { certificate, key } = Credentials::from_pem(pem)?;
+        let key = KeyPair::from_pem(&key).map_err(KeyError::of)?;
+        Ok(Self { issuer: Issuer::from_ca_cert_pem(&certificate, key).map_err(KeyError::of)?, certificate })
     }
 
     pub fn certificate_pem(&self) -> &str {
@@ -105,6 +104,25 @@ impl Credentials {
         format!("{}{}", self.certificate, self.key)
     }
 
+    /// The reverse of [`joined`](Self::joined).
+    pub fn from_pem(pem: &str) -> Result<Self, KeyError> {
+        let (certificate, key) = pem.split_at(pem.find("-----BEGIN PRIVATE KEY").unwrap_or(pem.len()));
+        let credentials = Self { certificate: certificate.into(), key: key.into() };
+        credentials.key_der().and(credentials.certificate_der()).map(|_| credentials)
+    }
+
+    /// The common name, and the time for which it was issued.
+    pub fn describe(&self) -> Result<(String, Validity), KeyError> {
+        let der = self.certificate_der()?;
+        let (_, parsed) = x509_parser::parse_x509_certificate(&der).map_err(KeyError::of)?;
+        let (name, _) = crate::certificates::identity_in(parsed.subject()).map_err(KeyError::of)?;
+        let issued = parsed.validity().not_before.timestamp() + BACKDATED_SECONDS;
+        Ok((
+            name.into(),
+            Validity { issued: Time::from_unix(issued), seconds: parsed.validity().not_after.timestamp() - issued },
+        ))
+    }
+
     pub fn certificate_der(&self) -> Result<CertificateDer<'static>, KeyError> {
         CertificateDer::from_pem_slice(self.certificate.as_bytes()).map_err(KeyError::of)
     }
@@ -124,6 +142,18 @@ pub fn certificates_in(file: &[u8]) -> Result<String, KeyError> {
     let blocks = pem::parse_many(file).map_err(KeyError::of)?.into_iter().filter(|block| block.tag() == "CERTIFICATE");
     let certificates: String = blocks.map(|block| pem_of(block.into_contents())).collect();
     if certificates.is_empty() { Err(KeyError::of("it holds no certificate in PEM")) } else { Ok(certificates) }
+}
+
+/// The first private key in a PEM file, likewise.
+pub fn key_in(file: &[u8]) -> Result<String, KeyError> {
+    let key =
+        pem::parse_many(file).map_err(KeyError::of)?.into_iter().find(|block| block.tag().ends_with("PRIVATE KEY"));
+    key.as_ref().map(pem::encode).ok_or_else(|| KeyError::of("it holds no private key in PEM"))
+}
+
+/// SHA-256, in hexadecimal.
+pub fn fingerprint(bytes: &[u8]) -> String {
+    ring::digest::digest(&ring::digest::SHA256, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 pub(crate) fn pem_of(certificate: Vec<u8>) -> String {

@@ -6,13 +6,13 @@ use keelson_api::{Time, user::User};
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, UnixTime, pem::PemObject};
-use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::sign::CertifiedKey;
+use rustls::server::{ResolvesServerCert, WebPkiClientVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig, SignatureScheme};
 use x509_parser::x509::X509Name;
 
-use crate::{Authority, Credentials, KeyError, Renewing, Validity};
+use crate::KeyError;
+use crate::authority::fingerprint;
 
 /// The handshake proves only that the client holds its certificate's key. Whether the certificate is trusted is
 /// decided afterwards, by [`ClientCertificates::identify`], so that a bad one gets a 401 instead of a TLS alert.
@@ -26,7 +26,7 @@ pub struct CertifiedUser {
 }
 
 #[allow(deprecated, reason = "ring is the one provider of this project")]
-fn provider() -> Arc<CryptoProvider> {
+pub(crate) fn provider() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
@@ -37,28 +37,20 @@ pub fn install_crypto_provider() {
 }
 
 impl ClientCertificates {
-    pub fn signed_by(authority: &Authority) -> Result<Arc<Self>, KeyError> {
+    pub fn signed_by(authority_pem: &str) -> Result<Arc<Self>, KeyError> {
         let mut roots = RootCertStore::empty();
-        let root = CertificateDer::from_pem_slice(authority.certificate_pem().as_bytes()).map_err(KeyError::of)?;
+        let root = CertificateDer::from_pem_slice(authority_pem.as_bytes()).map_err(KeyError::of)?;
         roots.add(root).map_err(KeyError::of)?;
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build();
         Ok(Arc::new(Self(verifier.map_err(KeyError::of)?)))
     }
 
-    /// `issue` makes the server's own certificate, whenever one is due.
-    pub fn server_config(
-        self: Arc<Self>,
-        seconds: i64,
-        issue: impl Fn(Validity) -> Result<Credentials, KeyError> + Send + Sync + 'static,
-    ) -> Result<ServerConfig, KeyError> {
-        let serving = Renewing::new(seconds, move |validity| {
-            let issued = issue(validity)?;
-            let key = provider().key_provider.load_private_key(issued.key_der()?).map_err(KeyError::of)?;
-            Ok(CertifiedKey::new(vec![issued.certificate_der()?], key))
-        });
-        serving.at(Time::now())?;
+    /// For HTTP/2 and HTTP/1.1.
+    pub fn server_config(self: Arc<Self>, own: Arc<dyn ResolvesServerCert>) -> Result<ServerConfig, KeyError> {
         let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-        Ok(builder.map_err(KeyError::of)?.with_client_cert_verifier(self).with_cert_resolver(Arc::new(serving)))
+        let mut config = builder.map_err(KeyError::of)?.with_client_cert_verifier(self).with_cert_resolver(own);
+        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        Ok(config)
     }
 
     pub fn identify(&self, chain: &[CertificateDer<'_>]) -> Option<CertifiedUser> {
@@ -67,8 +59,7 @@ impl ClientCertificates {
         let (_, certificate) = x509_parser::parse_x509_certificate(leaf).ok()?;
         let (name, groups) = identity_in(certificate.subject()).ok().filter(|(name, _)| !name.is_empty())?;
         let mut user = User::authenticated(name, &groups);
-        let digest = ring::digest::digest(&ring::digest::SHA256, leaf);
-        let fingerprint: String = digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+        let fingerprint = fingerprint(leaf);
         user.extra.insert("authentication.kubernetes.io/credential-id", [format!("X509SHA256={fingerprint}").into()]);
         Some(CertifiedUser {
             user: user.into(),
@@ -133,11 +124,12 @@ impl ClientCertVerifier for ClientCertificates {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{Authority, Credentials, Validity};
 
     #[test]
     fn only_this_authoritys_client_certificates_identify() {
         let [ours, theirs] = [(); 2].map(|()| Authority::from_pem(&Authority::generate().unwrap()).unwrap());
-        let certificates = ClientCertificates::signed_by(&ours).unwrap();
+        let certificates = ClientCertificates::signed_by(ours.certificate_pem()).unwrap();
         let identify =
             |issued: Result<Credentials, _>| certificates.identify(&[issued.unwrap().certificate_der().unwrap()]);
 

@@ -4,8 +4,6 @@ use std::sync::Arc;
 
 use keelson_api::Time;
 use parking_lot::Mutex;
-use rustls::server::{ClientHello, ResolvesServerCert};
-use rustls::sign::CertifiedKey;
 
 use crate::{KeyError, Validity};
 
@@ -36,12 +34,6 @@ impl<T> Renewing<T> {
 impl<T> std::fmt::Debug for Renewing<T> {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.debug_struct("Renewing").finish_non_exhaustive()
-    }
-}
-
-impl ResolvesServerCert for Renewing<CertifiedKey> {
-    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        self.at(Time::now()).inspect_err(|error| tracing::error!("cannot renew the API's certificate: {error}")).ok()
     }
 }
 

@@ -1,13 +1,16 @@
 //! A PKCS#10 request for a certificate.
 
 use keelson_api::Str;
-use rcgen::{CustomExtension, ExtendedKeyUsagePurpose, KeyUsagePurpose, SubjectPublicKeyInfo};
+use rcgen::{
+    CertificateParams, CustomExtension, DistinguishedName, DnType, ExtendedKeyUsagePurpose, KeyUsagePurpose,
+    SubjectPublicKeyInfo,
+};
 use x509_parser::certification_request::X509CertificationRequest;
 use x509_parser::extensions::{GeneralName, ParsedExtension};
 use x509_parser::prelude::FromDer;
 use yasna::models::TaggedDerValue;
 
-use crate::authority::{leaf_params, pem_of};
+use crate::authority::{leaf_params, new_key, pem_of};
 use crate::{Authority, KeyError, Validity};
 
 const ALTERNATIVE_NAMES: [u64; 4] = [2, 5, 29, 17];
@@ -21,6 +24,8 @@ pub struct SigningRequest {
     pub names_hosts: bool,
     /// Among them is anything else, such as a mail address or a URI.
     pub names_others: bool,
+    /// Its alternative name, if that is a host name and it has no other.
+    pub sole_host: Option<String>,
     pub is_signed_by_its_key: bool,
     subject: Vec<u8>,
     public_key: Vec<u8>,
@@ -28,6 +33,16 @@ pub struct SigningRequest {
 }
 
 impl SigningRequest {
+    /// A request for a new key, and that key, both in PEM.
+    pub fn draft(user: &str, group: &str, hosts: Vec<String>) -> Result<(String, String), KeyError> {
+        let (mut params, key) = (CertificateParams::new(hosts).map_err(KeyError::of)?, new_key()?);
+        params.distinguished_name = DistinguishedName::new();
+        params.distinguished_name.push(DnType::OrganizationName, group);
+        params.distinguished_name.push(DnType::CommonName, user);
+        let request = params.serialize_request(&key).and_then(|request| request.pem());
+        Ok((request.map_err(KeyError::of)?, key.serialize_pem()))
+    }
+
     pub fn from_pem(pem: &[u8]) -> Result<Self, KeyError> {
         let (_, block) = x509_parser::pem::parse_x509_pem(pem).map_err(KeyError::of)?;
         let (_, request) = X509CertificationRequest::from_der(&block.contents).map_err(KeyError::of)?;
@@ -50,6 +65,10 @@ impl SigningRequest {
             organizations: organizations.into_iter().map(String::from).collect(),
             names_hosts: has_name(true),
             names_others: has_name(false),
+            sole_host: match names.map(|(_, names)| names.as_slice()) {
+                Some([GeneralName::DNSName(name)]) => Some((*name).into()),
+                _ => None,
+            },
             is_signed_by_its_key: request.verify_signature().is_ok(),
             subject: info.subject.as_raw().into(),
             public_key: info.subject_pki.raw.into(),

@@ -119,7 +119,7 @@ impl Contents {
         revision
     }
 
-    fn select(&self, namespace: &str) -> Vec<Shared> {
+    pub(crate) fn select(&self, namespace: &str) -> Vec<Shared> {
         let state = self.state.read();
         let from = state.objects.range(ObjectKey::new(namespace, "")..);
         from.take_while(|(key, _)| namespace.is_empty() || key.namespace == namespace)
@@ -127,7 +127,7 @@ impl Contents {
             .collect()
     }
 
-    fn add_handler(&self, handler: Handler) {
+    pub(crate) fn add_handler(&self, handler: Handler) {
         let mut handlers = self.handlers.lock();
         self.select("").iter().for_each(|object| handler(None, Some(object)));
         handlers.push(handler);

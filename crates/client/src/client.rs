@@ -5,13 +5,16 @@ use std::sync::Arc;
 use keelson_api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
 use keelson_api::meta::v1::{DeleteOptions, ObjectMeta, Preconditions};
 use keelson_api::user::User;
-use keelson_api::{ApiError, ApiResult, Object, Served, Shared};
+use keelson_api::{ApiError, ApiResult, Object, ObjectKey, Served, Shared};
 
-use crate::{Patch, Selection, Target, Transport};
+use crate::{Caches, Patch, Selection, Target, Transport};
 
 /// One identity's access to the API.
 #[derive(Clone)]
-pub struct Client(Arc<dyn Transport>);
+pub struct Client {
+    transport: Arc<dyn Transport>,
+    fallback: Option<Arc<Caches>>,
+}
 
 fn typed<T: Object>(object: Shared) -> ApiResult<Arc<T>> {
     object.downcast_arc().ok_or_else(|| ApiError::internal("the server answered with another kind"))
@@ -19,27 +22,38 @@ fn typed<T: Object>(object: Shared) -> ApiResult<Arc<T>> {
 
 impl Client {
     pub fn new(transport: Arc<dyn Transport>) -> Self {
-        Self(transport)
+        Self { transport, fallback: None }
+    }
+
+    /// While the API is out of reach, [`get`](Self::get) gives what a cache of that one object last knew.
+    pub fn falling_back_on(self, caches: Caches) -> Self {
+        Self { fallback: Some(caches.into()), ..self }
     }
 
     /// For calls on a kind that is known only at run time.
     pub fn transport(&self) -> &dyn Transport {
-        &*self.0
+        &*self.transport
     }
 
     pub async fn get<T: Served>(&self, namespace: &str, name: &str) -> ApiResult<Arc<T>> {
-        typed(self.0.get(Target::collection(T::resource(), namespace).named(name)).await?)
+        let found = self.transport.get(Target::collection(T::resource(), namespace).named(name)).await;
+        match (found, &self.fallback) {
+            (Err(error), Some(caches)) if error.code() >= 500 => {
+                typed(caches.last_known(T::resource(), &ObjectKey::new(namespace, name)).await.ok_or(error)?)
+            }
+            (found, _) => typed(found?),
+        }
     }
 
     /// An empty namespace lists all of them.
     pub async fn list<T: Served>(&self, namespace: &str, selection: &Selection) -> ApiResult<Vec<Arc<T>>> {
-        let listing = self.0.list(Target::collection(T::resource(), namespace), selection).await?;
+        let listing = self.transport.list(Target::collection(T::resource(), namespace), selection).await?;
         listing.items.into_iter().map(typed).collect()
     }
 
     pub async fn create<T: Served>(&self, object: T) -> ApiResult<Arc<T>> {
         let namespace = object.meta().namespace.clone();
-        typed(self.0.create(Target::collection(T::resource(), &namespace), Box::new(object)).await?)
+        typed(self.transport.create(Target::collection(T::resource(), &namespace), Box::new(object)).await?)
     }
 
     /// Posts `body` to a subresource of the `T` that `parent` names: a pod's binding, or an account's token.
@@ -49,7 +63,11 @@ impl Client {
         subresource: &str,
         body: B,
     ) -> ApiResult<Arc<B>> {
-        typed(self.0.create(Target::object(T::resource(), parent).subresource(subresource), Box::new(body)).await?)
+        typed(
+            self.transport
+                .create(Target::object(T::resource(), parent).subresource(subresource), Box::new(body))
+                .await?,
+        )
     }
 
     /// Asks the API whether somebody else may do this.
@@ -72,11 +90,11 @@ impl Client {
     pub async fn update_subresource<T: Served>(&self, subresource: &str, object: T) -> ApiResult<Arc<T>> {
         let key = object.meta().key();
         let target = Target::collection(T::resource(), &key.namespace).named(&key.name).subresource(subresource);
-        typed(self.0.update(target, Box::new(object)).await?)
+        typed(self.transport.update(target, Box::new(object)).await?)
     }
 
     pub async fn patch<T: Served>(&self, meta: &ObjectMeta, subresource: &str, patch: Patch) -> ApiResult<Arc<T>> {
-        typed(self.0.patch(Target::object(T::resource(), meta).subresource(subresource), patch).await?)
+        typed(self.transport.patch(Target::object(T::resource(), meta).subresource(subresource), patch).await?)
     }
 
     /// Deletes the object with this UID, and never a successor of the same name.
@@ -85,6 +103,6 @@ impl Client {
             let preconditions: &mut Preconditions = options.preconditions.get_or_insert_default();
             preconditions.uid = Some(meta.uid.clone());
         }
-        self.0.delete(Target::object(T::resource(), meta), options).await
+        self.transport.delete(Target::object(T::resource(), meta), options).await
     }
 }

@@ -3,7 +3,9 @@
 mod cache;
 mod caches;
 mod client;
+mod election;
 mod events;
+mod memento;
 mod queue;
 pub mod remote;
 mod transport;
@@ -11,6 +13,7 @@ mod transport;
 pub use cache::{Cache, Cached, Index};
 pub use caches::Caches;
 pub use client::Client;
+pub use election::{Election, Sightings};
 pub use events::Recorder;
 pub use queue::WorkQueue;
 pub use transport::{Discovered, Listing, Patch, Selection, Target, Transport, Watch, WatchEvent};

@@ -30,9 +30,10 @@ pub trait Versioned: Workload {
 pub fn template_hash(template: &PodTemplateSpec, collisions: Option<i32>) -> Str {
     let mut bytes = collisions.unwrap_or(0).to_le_bytes().to_vec();
     protobuf::write(&mut bytes, template);
-    let mix = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
+    let mut hash = fnv::FnvHasher::default();
+    std::hash::Hasher::write(&mut hash, &bytes);
     let base = GENERATED_ALPHABET.len() as u64;
-    let rests = std::iter::successors(Some(bytes.iter().fold(0xcbf2_9ce4_8422_2325, mix)), |rest| Some(rest / base));
+    let rests = std::iter::successors(Some(std::hash::Hasher::finish(&hash)), |rest| Some(rest / base));
     rests.take(HASH_LENGTH).map(|rest| char::from(GENERATED_ALPHABET[(rest % base) as usize])).collect()
 }
 

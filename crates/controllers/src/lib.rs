@@ -5,6 +5,7 @@
 mod autoscaler;
 mod catalog;
 mod certificates;
+mod cluster_network;
 mod cron_job;
 mod daemon_set;
 mod deployment;
@@ -16,6 +17,7 @@ mod executor;
 mod garbage;
 mod history;
 mod job;
+mod load_balancer;
 mod memory;
 mod namespace;
 mod namespace_defaults;
@@ -25,6 +27,7 @@ mod plan;
 mod pod_cleanup;
 mod pod_ranges;
 mod pods;
+mod policy_peers;
 mod quota;
 mod replica_set;
 mod role_aggregation;
@@ -39,7 +42,7 @@ mod token_secrets;
 pub use self::ownership::Dependents;
 use std::time::Duration;
 
-use ipnet::IpNet;
+use keelson_api::network_settings::NetworkSettings;
 use keelson_api::{apps::v1::ReplicaSet, core::v1::ReplicationController};
 use keelson_client::{Caches, Client};
 use tokio::task::JoinSet;
@@ -49,9 +52,11 @@ pub use crate::certificates::Signer;
 use crate::executor::Executor;
 pub use crate::token_secrets::SignToken;
 
+#[derive(Clone)]
 pub struct Config {
-    /// The range from which each node gets the addresses of its pods.
-    pub cluster_cidr: IpNet,
+    pub network: NetworkSettings,
+    /// `None` leaves Services of type LoadBalancer to another controller. Otherwise, the ports that they may not have.
+    pub load_balancer: Option<Vec<u16>>,
     /// The authority by which pods verify the API server.
     pub root_ca_pem: String,
     /// Only a process that also runs the API has the key.
@@ -75,7 +80,12 @@ pub async fn run(config: Config, connect: impl Fn(&str) -> Client, caches: Cache
     tasks.spawn(certificates::run(executor("certificate-controller"), config.signer));
     tasks.spawn(role_aggregation::run(executor("clusterrole-aggregation-controller")));
     tasks.spawn(node_lifecycle::run(nodes.clone(), config.node_monitor_grace_period));
-    tasks.spawn(pod_ranges::run(nodes, config.cluster_cidr));
+    tasks.spawn(pod_ranges::run(nodes, config.network.cluster_cidrs.clone()));
+    tasks.spawn(cluster_network::run(executor("cluster-network-controller"), config.network));
+    tasks.spawn(policy_peers::run(executor("policy-peers-controller")));
+    if let Some(reserved) = config.load_balancer {
+        tasks.spawn(load_balancer::run(executor("service-controller"), reserved));
+    }
     tasks.spawn(replica_set::run::<ReplicaSet>(executor("replicaset-controller")));
     tasks.spawn(replica_set::run::<ReplicationController>(executor("replication-controller")));
     tasks.spawn(daemon_set::run(executor("daemon-set-controller")));

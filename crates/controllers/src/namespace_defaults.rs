@@ -58,10 +58,7 @@ fn plan_root_ca(namespace: &str, held: Option<&ConfigMap>, pem: &str) -> Plan {
     if wanted.metadata.annotations.text(DESCRIPTION).is_empty() {
         wanted.metadata.annotations.insert(DESCRIPTION, "The authority by which pods verify the API server.");
     }
-    Plan::at_once(match held {
-        Some(held) => (*held != wanted).then(|| Step::update(wanted)),
-        None => Some(Step::create(wanted)),
-    })
+    Plan::at_once(Step::bring_to(wanted, held))
 }
 
 #[cfg(test)]

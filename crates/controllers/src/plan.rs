@@ -102,6 +102,14 @@ impl Step {
         Self::update_subresource("", object)
     }
 
+    /// Creates or updates, unless `held` is as wanted already.
+    pub fn bring_to<T: Served + PartialEq>(wanted: T, held: Option<&T>) -> Option<Self> {
+        match held {
+            Some(held) => (*held != wanted).then(|| Self::update(wanted)),
+            None => Some(Self::create(wanted)),
+        }
+    }
+
     pub fn update_status<T: Served>(object: T) -> Self {
         Self::update_subresource("status", object)
     }

@@ -15,7 +15,7 @@ use crate::plan::{Action, Plan, Step};
 /// The UIDs of the nodes that have been told that no range is left.
 type Told = HashSet<Str>;
 
-pub async fn run(executor: Executor, cluster: IpNet) {
+pub async fn run(executor: Executor, clusters: Vec<IpNet>) {
     let queue = WorkQueue::default();
     let wake = queue.clone();
     executor.caches.of::<Node>().on_change(move |old, new| match (old, new) {
@@ -24,17 +24,17 @@ pub async fn run(executor: Executor, cluster: IpNet) {
         _ => {}
     });
     let told = Arc::new(Mutex::new(Told::new()));
-    queue.run(executor.name, 1, |()| allocate(executor.clone(), cluster, told.clone())).await;
+    queue.run(executor.name, 1, |()| allocate(executor.clone(), clusters.clone(), told.clone())).await;
 }
 
-async fn allocate(executor: Executor, cluster: IpNet, told: Arc<Mutex<Told>>) -> ApiResult<()> {
+async fn allocate(executor: Executor, clusters: Vec<IpNet>, told: Arc<Mutex<Told>>) -> ApiResult<()> {
     // A live list, because a write whose answer was lost may have given out a range that the cache does not show.
     let nodes = executor.client.list::<Node>("", &Selection::default()).await?;
-    let plan = plan(cluster, &nodes, &mut told.lock());
+    let plan = plan(&clusters, &nodes, &mut told.lock());
     executor.execute(plan).await
 }
 
-fn plan(cluster: IpNet, nodes: &[Arc<Node>], told: &mut Told) -> Plan {
+fn free_parts(cluster: IpNet, nodes: &[Arc<Node>]) -> impl Iterator<Item = IpNet> {
     let length = cluster.prefix_len().max(if matches!(cluster, IpNet::V4(_)) { 24 } else { 64 });
     let texts = nodes.iter().flat_map(|node| node.spec.pod_cidrs.iter().chain([&node.spec.pod_cidr]));
     // Ranges that someone else gave out may be of any size.
@@ -46,23 +46,32 @@ fn plan(cluster: IpNet, nodes: &[Arc<Node>], told: &mut Told) -> Plan {
         }
     }
     let exhausted = wide.iter().any(|range| range.contains(&cluster));
-    let parts = cluster.subnets(length).into_iter().flatten().take_while(|_| !exhausted);
-    let mut free = parts.filter(|part| !taken.contains(part) && !wide.iter().any(|range| range.contains(part)));
+    let parts = cluster.subnets(length).into_iter().flatten().take_while(move |_| !exhausted);
+    parts.filter(move |part| !taken.contains(part) && !wide.iter().any(|range| range.contains(part)))
+}
 
+/// `clusters` has a range for each family.
+fn plan(clusters: &[IpNet], nodes: &[Arc<Node>], told: &mut Told) -> Plan {
+    let mut free: Vec<_> = clusters.iter().map(|&cluster| (cluster, free_parts(cluster, nodes))).collect();
     let mut waiting: Vec<&Node> =
         nodes.iter().map(|node| &**node).filter(|node| node.spec.pod_cidr.is_empty()).collect();
     waiting.sort_by_key(|node| node.metadata.creation_timestamp);
     let told_before = std::mem::take(told);
     Plan::at_once(waiting.into_iter().filter_map(|node| {
         let meta = &node.metadata;
-        let Some(range) = free.next().map(|range| range.to_string()) else {
-            told.insert(meta.uid.clone());
-            let message = format!("No /{length} is left in {cluster}; remove a node, or use a larger --cluster-cidr");
-            return (!told_before.contains(&meta.uid))
-                .then(|| Step::warn(Node::resource(), meta, "CIDRNotAvailable", message));
+        let taken = free.iter_mut().map(|(cluster, parts)| parts.next().map(|part| part.to_string()).ok_or(*cluster));
+        let ranges = match taken.collect::<Result<Vec<_>, _>>() {
+            Ok(ranges) => ranges,
+            Err(cluster) => {
+                told.insert(meta.uid.clone());
+                let message = format!("No range is left in {cluster}; remove a node, or use a larger --cluster-cidr");
+                return (!told_before.contains(&meta.uid))
+                    .then(|| Step::warn(Node::resource(), meta, "CIDRNotAvailable", message));
+            }
         };
         // A range cannot be changed once it is set, so this needs no guard against other writers.
-        let patch = json!({"metadata": {"uid": meta.uid.as_str()}, "spec": {"podCIDR": range, "podCIDRs": [range]}});
+        let patch =
+            json!({"metadata": {"uid": meta.uid.as_str()}, "spec": {"podCIDR": ranges.first(), "podCIDRs": ranges}});
         Some(Step::new(Node::resource(), meta.key(), Action::Merge(patch)))
     }))
 }
@@ -76,7 +85,7 @@ mod tests {
     fn check(cluster: &str, ranges: &[&str], expected: [&str; 2]) {
         let node = |(at, range)| object(&format!("n{at}"), "", &format!("spec: {{podCIDR: '{range}'}}"));
         let (nodes, mut told): (Vec<_>, _) = (ranges.iter().enumerate().map(node).collect(), Told::new());
-        assert_eq!([(); 2].map(|()| outline(&plan(cluster.parse().unwrap(), &nodes, &mut told))), expected);
+        assert_eq!([(); 2].map(|()| outline(&plan(&[cluster.parse().unwrap()], &nodes, &mut told))), expected);
     }
 
     #[test]

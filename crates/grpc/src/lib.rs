@@ -6,7 +6,7 @@ mod client;
 mod codec;
 mod server;
 
-pub use client::{Answers, Peer};
+pub use client::{Answers, Peer, Trust};
 pub use server::{Replies, decode, reply, serve};
 pub use tonic::{Code, Status};
 

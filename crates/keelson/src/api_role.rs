@@ -6,16 +6,17 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use keelson_admission::Chain;
+use keelson_api::addresses::{Family, gateway};
 use keelson_api::gates::FeatureGates;
 use keelson_auth::{Authority, TokenSigner};
 use keelson_server::{Bootstrap, Parts, Server, Tls};
-use keelson_store::{DataFolder, Store};
+use keelson_store::DataFolder;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 
 use crate::credentials;
+use crate::service::Tasks;
 use crate::settings::{Role, Settings};
-use crate::up::Tasks;
 
 pub struct ApiRole {
     pub server: Server,
@@ -44,7 +45,8 @@ pub async fn start(
     let (authority, tokens) = (credentials::authority(folder.path())?, credentials::token_signer(folder.path())?);
     let tls = Tls::new(authority.clone(), certificate_names(settings, bound, advertised), certificate_seconds)
         .context("cannot use --tls-san")?;
-    let store = Store::open_sqlite(folder, Arc::new(credentials::codec(folder.path())?))?;
+    let store = settings.store.open(folder).await?;
+    let instance = if store.is_shared() { settings.instance(folder)? } else { Default::default() };
     tasks.spawn("history compaction", store.clone().compact_every(settings.etcd_compaction_interval));
 
     let enforces_security_policies = settings.enable_admission_plugins.iter().any(|name| name == "PodSecurityPolicy");
@@ -58,14 +60,14 @@ pub async fn start(
         seats: access.seats(),
         front_proxy: credentials::front_proxy_authority(folder.path())?,
         certificate_seconds,
-        service_range: settings.service_cluster_ip_range,
+        authority: authority.clone(),
+        service_ranges: settings.network.service_cluster_ip_range.clone(),
         extra_resources: if enforces_security_policies { &keelson_api::RETIRED } else { &[] },
     });
     let components = [(Role::Api, "store"), (Role::Controllers, "controller-manager"), (Role::Scheduler, "scheduler")];
     let components = components.into_iter().filter(|&(role, _)| settings.has(role)).map(|(_, name)| name).collect();
-    let client_authority = authority.certificate_pem().into();
     server
-        .bootstrap(Bootstrap { advertised, components, client_authority })
+        .bootstrap(Bootstrap { advertised, components, instance })
         .await
         .context("cannot make the built-in objects")?;
     tasks.spawn("the API server", server.clone().serve(listener, tls));
@@ -94,7 +96,8 @@ async fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
 
 /// Where pods reach the API.
 fn advertised_address(settings: &Settings, bound: SocketAddr) -> Option<SocketAddr> {
-    let address = if bound.ip().is_unspecified() { settings.node_address().ok() } else { Some(bound.ip()) };
+    let address =
+        if bound.ip().is_unspecified() { settings.host.node_address(Family::V4).ok() } else { Some(bound.ip()) };
     let reachable = address.filter(|address| address.is_ipv4() && !address.is_loopback());
     if reachable.is_none() && settings.has(Role::Node) {
         tracing::warn!("pods cannot reach an API that listens on {bound}; use --listen 0.0.0.0:{}", bound.port());
@@ -112,11 +115,11 @@ fn certificate_names(settings: &Settings, bound: SocketAddr, advertised: Option<
         "kubernetes.default.svc",
         "kubernetes.default.svc.cluster.local",
     ];
-    let service = settings.service_cluster_ip_range.hosts().next().map(IpAddr::from);
+    let service = settings.network.service_cluster_ip_range.first().copied().map(gateway);
     let own = [Some(bound.ip()).filter(|ip| !ip.is_unspecified()), advertised.map(|address| address.ip()), service];
     let mut names = Vec::from(fixed.map(String::from));
     names.extend(
-        own.iter().flatten().map(IpAddr::to_string).chain(settings.node_name()).chain(settings.tls_san.clone()),
+        own.iter().flatten().map(IpAddr::to_string).chain(settings.host.node_name()).chain(settings.tls_san.clone()),
     );
     names
 }

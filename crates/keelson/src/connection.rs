@@ -3,10 +3,9 @@
 use std::{path::Path, sync::Arc};
 
 use keelson_api::user::User;
-use keelson_auth::Authority;
-use keelson_client::{Client, remote};
+use keelson_auth::{Authority, rbac};
+use keelson_client::{Caches, Client, remote};
 use keelson_controllers::SignToken;
-use keelson_server::Server;
 
 use crate::api_role::ApiRole;
 
@@ -31,11 +30,8 @@ impl Connection {
         }
     }
 
-    pub fn server(&self) -> Option<&Server> {
-        match self {
-            Self::Local(api) => Some(&api.server),
-            Self::Remote(_) => None,
-        }
+    pub fn new_caches(&self) -> Caches {
+        Caches::new(self.client(User::authenticated(rbac::CACHES, &[]), "keelson"))
     }
 
     pub fn authority(&self) -> Option<Arc<Authority>> {

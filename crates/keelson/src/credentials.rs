@@ -7,7 +7,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
-use keelson_api::{Time, user::MASTERS, yaml};
+use keelson_api::{Str, Time, names, user::MASTERS, yaml};
 use keelson_auth::{Authority, KeyError, TokenSigner, Validity};
 use keelson_server::StoredProtobuf;
 use keelson_store::write_atomically;
@@ -31,6 +31,28 @@ pub fn token_signer(data_dir: &Path) -> anyhow::Result<TokenSigner> {
 
 pub fn codec(data_dir: &Path) -> anyhow::Result<StoredProtobuf> {
     load_or_make(data_dir, "secrets.key", StoredProtobuf::generate_key, StoredProtobuf::with_key)
+}
+
+/// Tells whether two servers have the same keys, and gives none of them away.
+pub fn keys_fingerprint(data_dir: &Path) -> anyhow::Result<String> {
+    authority(data_dir).and(front_proxy_authority(data_dir)).and(token_signer(data_dir)).and(codec(data_dir))?;
+    let mut all = String::new();
+    for name in ["ca.pem", "front-proxy-ca.pem", "tokens.pem", "secrets.key"] {
+        all.extend(fs::read_to_string(data_dir.join("keys").join(name))?.split_whitespace());
+    }
+    Ok(keelson_auth::fingerprint(all.as_bytes()))
+}
+
+/// Names whichever process runs on this folder, among all of the cluster's. Only one can at a time.
+pub fn instance(data_dir: &Path, node_name: &str) -> anyhow::Result<Str> {
+    let path = data_dir.join("instance");
+    let load = || {
+        if !path.try_exists()? {
+            write_atomically(&path, names::generate(&format!("{node_name}-")).as_bytes())?;
+        }
+        fs::read_to_string(&path)
+    };
+    Ok(load().with_context(|| format!("cannot use {}", path.display()))?.trim().into())
 }
 
 fn load_or_make<T>(
@@ -64,12 +86,20 @@ pub fn keep_kubeconfig(
     let mut validity = write()?;
     Ok(async move {
         loop {
-            tokio::time::sleep(validity.renewal().remaining().clamp(Duration::from_secs(1), LONGEST_SLEEP)).await;
-            if !validity.is_fresh(Time::now()) {
-                validity = write().inspect_err(|error| tracing::error!("{error:#}")).unwrap_or(validity);
-            }
+            until_due(validity).await;
+            validity = write().inspect_err(|error| tracing::error!("{error:#}")).unwrap_or(validity);
         }
     })
+}
+
+/// Takes a second at the least, so that a renewal that keeps failing does not spin.
+pub async fn until_due(validity: Validity) {
+    loop {
+        tokio::time::sleep(validity.renewal().remaining().clamp(Duration::from_secs(1), LONGEST_SLEEP)).await;
+        if !validity.is_fresh(Time::now()) {
+            return;
+        }
+    }
 }
 
 fn write_kubeconfig(path: &Path, authority: &Authority, server: SocketAddr, validity: Validity) -> anyhow::Result<()> {

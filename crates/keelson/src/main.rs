@@ -2,31 +2,47 @@
 
 mod access;
 mod api_role;
+mod config_file;
 mod connection;
 mod credentials;
 mod features;
 mod images;
+mod join;
+mod leading;
 mod manifests;
+mod network_settings;
+mod node_network;
 mod node_role;
 mod node_runtime;
 mod node_settings;
 mod reload;
+mod service;
 mod settings;
+mod store_settings;
+mod token;
 mod up;
 
-use std::{path::Path, process::ExitCode};
+use std::process::ExitCode;
 
-use clap::{CommandFactory, FromArgMatches, Parser};
+use clap::Parser;
 
 use crate::images::ImageCommand;
-use crate::settings::{DataDir, Settings};
+use crate::service::Service;
+use crate::settings::DataDir;
+use crate::store_settings::Migration;
+use crate::token::TokenCommand;
 
 /// Kubernetes 1.34 in one small binary.
 #[derive(Parser)]
 #[command(name = "keelson", version)]
 enum Command {
-    /// Run a cluster in the foreground.
-    Up(Box<Settings>),
+    #[command(flatten)]
+    Service(Service),
+    /// Make a token with which nodes can join.
+    #[command(subcommand)]
+    Token(TokenCommand),
+    /// Move a stopped server's objects from its data folder to etcd.
+    Migrate(Migration),
     /// Import, list or remove container images.
     #[command(subcommand)]
     Image(ImageCommand),
@@ -34,14 +50,6 @@ enum Command {
     Reset(DataDir),
     /// List the feature gates and what each does here.
     Features,
-}
-
-impl Command {
-    /// The command line once more, over the settings in the file.
-    fn with_config(file: &Path) -> anyhow::Result<Self> {
-        let definition = settings::with_defaults_from(Self::command(), file)?;
-        Ok(Self::from_arg_matches(&definition.try_get_matches()?)?)
-    }
 }
 
 fn main() -> ExitCode {
@@ -56,16 +64,13 @@ fn main() -> ExitCode {
 }
 
 fn run() -> anyhow::Result<()> {
-    let mut command = Command::parse();
-    if let Command::Up(settings) = &command
-        && let Some(file) = &settings.config
-    {
-        command = Command::with_config(file)?;
-    }
-    match command {
-        Command::Up(settings) => up::run(*settings),
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
+    match Command::parse() {
+        Command::Service(service) => service.run(),
+        Command::Token(command) => runtime()?.block_on(token::run(command)),
+        Command::Migrate(migration) => runtime()?.block_on(store_settings::migrate(migration)),
         Command::Image(command) => images::run(command),
-        Command::Reset(data_dir) => node_role::reset(&data_dir.path),
+        Command::Reset(data_dir) => runtime()?.block_on(node_role::reset(&data_dir.path)),
         Command::Features => features::print(),
     }
 }

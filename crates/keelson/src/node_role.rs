@@ -8,24 +8,24 @@ use std::{net::Ipv4Addr, sync::Arc};
 use anyhow::{Context, anyhow, bail, ensure};
 use async_trait::async_trait;
 use http::{Response, request::Parts};
-use keelson_api::gates::{FeatureGates, Switch};
-use keelson_api::user::User;
-use keelson_api::{ApiResult, Str};
-use keelson_auth::{Authority, ClientCertificates};
-use keelson_client::Caches;
-use keelson_network::NetworkConfig;
+use keelson_api::network_settings::NetworkSettings;
+use keelson_api::{ApiResult, addresses::Family, gates::FeatureGates};
+use keelson_auth::ClientCertificates;
+use keelson_client::{Caches, Client};
 use keelson_node::{Agent, Body, Door, NodeConfig};
 use keelson_server::NodeAccess;
 use keelson_store::DataFolder;
-use tokio::net::TcpListener;
-use tokio::sync::{oneshot, watch};
+use rustls::server::ResolvesServerCert;
+use tokio::{net::TcpListener, sync::watch};
 
-use crate::connection::Connection;
+use crate::node_network::{self, NodeNetwork};
 use crate::node_runtime::{self, NodeRuntime};
 use crate::reload::Reload;
-use crate::settings::Settings;
-use crate::up::Tasks;
+use crate::service::{Service, Tasks};
 
+/// Where a joined node keeps what it last heard from the API. It is in memory, as Secrets should be, and goes when the
+/// machine stops, as the containers do.
+pub const MEMENTOS: &str = "/run/keelson-caches";
 const LOCK: &str = "/run/keelson.lock";
 
 /// The right to this machine's bridge, rules and pod folders, of which there is one set whatever the data folder.
@@ -44,7 +44,7 @@ impl Machine {
         let file = File::options().append(true).create(true).mode(0o600).open(LOCK).context(LOCK)?;
         match file.try_lock() {
             Ok(()) => Ok(Self { _lock: file }),
-            Err(TryLockError::WouldBlock) => bail!("another `keelson up` runs a node on this machine; stop it first"),
+            Err(TryLockError::WouldBlock) => bail!("another Keelson runs a node on this machine; stop it first"),
             Err(TryLockError::Error(error)) => Err(error).context(LOCK),
         }
     }
@@ -54,8 +54,19 @@ fn agent_state(data_dir: &Path) -> PathBuf {
     data_dir.join("pods")
 }
 
-fn network_state(data_dir: &Path) -> PathBuf {
-    data_dir.join("network")
+/// What ties a node to its cluster.
+pub struct Membership {
+    pub agent: Client,
+    pub proxy: Client,
+    pub caches: Caches,
+    /// A node outside the server's process has to ask for them.
+    pub network: Option<NetworkSettings>,
+    pub authority_pem: String,
+    pub serving: Arc<dyn ResolvesServerCert>,
+}
+
+pub fn access(agent: Agent) -> Arc<dyn NodeAccess> {
+    Arc::new(Access(agent))
 }
 
 struct Access(Agent);
@@ -67,43 +78,33 @@ impl NodeAccess for Access {
     }
 }
 
-async fn open_door(settings: &Settings, gates: &FeatureGates, authority: Arc<Authority>) -> anyhow::Result<Door> {
-    let port = settings.node.kubelet_port;
+async fn open_door(port: u16, membership: &Membership) -> anyhow::Result<Door> {
     let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await.map_err(|error| {
         anyhow!(
             "cannot listen on port {port}: {error}; stop the program that has it, or choose another with --kubelet-port"
         )
     })?;
-    let (clients, names) =
-        (ClientCertificates::signed_by(&authority)?, vec![settings.node_name()?, settings.node_address()?.to_string()]);
-    // One that is not renewed lasts as long as its authority.
-    let seconds = if gates.is_on(Switch::RotateKubeletServerCertificate) {
-        settings.access.certificate_duration
-    } else {
-        i32::MAX.into()
-    };
-    let mut tls =
-        clients.clone().server_config(seconds, move |validity| authority.issue_server(names.clone(), validity))?;
-    tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-    Ok(Door { listener, tls: tls.into(), clients })
+    let clients = ClientCertificates::signed_by(&membership.authority_pem)?;
+    Ok(Door { listener, tls: clients.clone().server_config(membership.serving.clone())?.into(), clients })
 }
 
 pub async fn start(
-    settings: &Settings,
+    command: Service,
     gates: FeatureGates,
     machine: Machine,
     data_dir: &Path,
-    connection: &Connection,
-    caches: Caches,
+    membership: Membership,
     tasks: &mut Tasks,
-) -> anyhow::Result<()> {
-    let (name, own, state_dir) = (settings.node_name()?, &settings.node, agent_state(data_dir));
-    let has_pods = fs::read_dir(&state_dir).is_ok_and(|mut pods| pods.next().is_some());
-    let (runtime, tuning) =
-        (NodeRuntime::open(own, data_dir, has_pods).await?, watch::Sender::new(own.live.tuning(&gates)?.into()));
+) -> anyhow::Result<Agent> {
+    let (host, state_dir) = (command.host(), agent_state(data_dir));
+    let (own, has_pods) = (&host.node, fs::read_dir(&state_dir).is_ok_and(|mut pods| pods.next().is_some()));
+    let runtime = Arc::new(NodeRuntime::open(own, data_dir, has_pods).await?);
+    let tuning = watch::Sender::new(own.live.tuning(&gates)?.into());
     let config = NodeConfig {
-        name: name.clone(),
-        address: settings.node_address()?,
+        name: host.node_name()?,
+        address: host.node_address(Family::V4)?,
+        sees_all_sources: matches!(command, Service::Up(_)),
+        resolver_file: own.resolv_conf.clone(),
         state_dir,
         gates: gates.clone(),
         port: own.kubelet_port,
@@ -111,43 +112,24 @@ pub async fn start(
         reserved_cpus: own.reserved_cpus()?,
         tuning: tuning.subscribe(),
     };
+    let network = NodeNetwork::new(host, data_dir, &membership, runtime.clone(), tasks);
     let agent =
-        Agent::new(config, runtime.runtime.clone(), connection.client(User::node(&name), "kubelet"), caches.clone())
+        Agent::new(config, runtime.runtime.clone(), network, membership.agent.clone(), membership.caches.clone())
             .await?;
-    if let Some(server) = connection.server() {
-        server.attach_node(&name, Arc::new(Access(agent.clone())));
+    if own.kubelet_port != 0 {
+        tasks.spawn("the node's API", open_door(own.kubelet_port, &membership).await?.serve(agent.clone()));
     }
-    if let Some(authority) = connection.authority().filter(|_| own.kubelet_port != 0) {
-        tasks.spawn("the node's API", open_door(settings, &gates, authority).await?.serve(agent.clone()));
-    }
-    Reload { settings: settings.clone(), gates, tuning, embedded: runtime.embedded.clone() }.start()?;
-
-    let (started, network_config) = oneshot::channel();
-    let client = connection.client(User::authenticated("system:kube-proxy", &[]), "kube-proxy");
-    tasks.spawn_fallible("the Service proxy", async move {
-        // If the network never starts, the agent has the error to tell.
-        let Ok(config) = network_config.await else { return std::future::pending().await };
-        match keelson_network::run_proxy(client, caches, config).await? {}
-    });
-
-    let (cluster_cidr, service_cidr) = (settings.cluster_cidr.into(), settings.service_cluster_ip_range.into());
-    let state_dir = network_state(data_dir);
-    let start_network = move |pod_cidr: Str| async move {
-        let config =
-            NetworkConfig { node_name: name, pod_cidr: pod_cidr.parse()?, cluster_cidr, service_cidr, state_dir };
-        runtime.start_network(config.clone()).await?;
-        let _ = started.send(config);
-        Ok(())
-    };
+    Reload { command, gates, tuning, embedded: runtime.embedded.clone() }.start()?;
+    let running = agent.clone();
     tasks.spawn_fallible("the node agent", async move {
         let _machine = machine;
-        match agent.run(start_network).await? {}
+        match running.run().await? {}
     });
-    Ok(())
+    Ok(agent)
 }
 
 /// `keelson reset`.
-pub fn reset(data_dir: &Path) -> anyhow::Result<()> {
+pub async fn reset(data_dir: &Path) -> anyhow::Result<()> {
     ensure!(rustix::process::geteuid().is_root(), "removing containers and links needs root; use sudo");
     ensure!(
         data_dir.is_dir(),
@@ -156,11 +138,15 @@ pub fn reset(data_dir: &Path) -> anyhow::Result<()> {
     );
     let _machine = Machine::lock().context("cannot reset")?;
     let folder = DataFolder::claim(data_dir)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(node_runtime::reset(folder.path()))?;
+    node_runtime::reset(folder.path()).await?;
     keelson_node::reset(&agent_state(folder.path()))?;
-    runtime.block_on(keelson_network::reset(&network_state(folder.path())))?;
+    keelson_network::reset(&node_network::state_dir(folder.path())).await?;
+    forget_cluster()?;
     fs::remove_file(LOCK).context(LOCK)?;
     println!("removed all containers, mounts, links and rules; objects and images stay in {}", data_dir.display());
     Ok(())
+}
+
+pub fn forget_cluster() -> anyhow::Result<()> {
+    if Path::new(MEMENTOS).exists() { fs::remove_dir_all(MEMENTOS).context(MEMENTOS) } else { Ok(()) }
 }

@@ -6,9 +6,10 @@ use std::{fs, io, net::IpAddr};
 
 use anyhow::{Context, ensure};
 use async_trait::async_trait;
+use ipnet::IpNet;
 use keelson_network::{NetworkConfig, PodNetwork};
 use keelson_runtime::{CriRuntime, EmbeddedRuntime, NetworkError, Runtime, SandboxNetwork};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::node_settings::NodeSettings;
 
@@ -76,22 +77,21 @@ impl NodeRuntime {
     }
 
     /// A CRI runtime's pods need the host's side of it too, which leads to Services and out of the cluster.
-    pub async fn start_network(&self, config: NetworkConfig) -> Result<(), NetworkError> {
-        let (range, network) = (config.pod_cidr.to_string(), PodNetwork::start(config).await?);
+    pub async fn start_network(&self, config: NetworkConfig) -> Result<&PodNetwork, NetworkError> {
+        let (ranges, network) = (config.pod_cidrs.clone(), PodNetwork::start(config).await?);
         let sandboxes = self.runtime.list_sandboxes(None).await?;
         for id in network.attached().iter().filter(|id| sandboxes.iter().all(|sandbox| sandbox.id != **id)) {
             network.detach(id).await?;
         }
         if let Some(folder) = &self.cni_folder {
-            let described = self.describe_for_cni(folder, &range, network.mtu());
+            let described = self.describe_for_cni(folder, &ranges, network.mtu());
             described.map_err(|error| format!("cannot describe the pod network in {}: {error}", folder.display()))?;
         }
-        self.network.0.get_or_init(|| network);
-        Ok(())
+        Ok(self.network.0.get_or_init(|| network))
     }
 
     /// `ptp` routes each pod through the host, as the embedded runtime's network does.
-    fn describe_for_cni(&self, folder: &Path, range: &str, mtu: u32) -> io::Result<()> {
+    fn describe_for_cni(&self, folder: &Path, ranges: &[IpNet], mtu: u32) -> io::Result<()> {
         fs::create_dir_all(folder)?;
         let is_a_network = |path: &PathBuf| {
             path.extension().is_some_and(|ending| ["conf", "conflist", "json"].iter().any(|own| ending == *own))
@@ -101,7 +101,11 @@ impl NodeRuntime {
             tracing::info!("pods get the network that {} describes", other.display());
             return Ok(());
         }
-        let addresses = json!({"type": "host-local", "subnet": range, "routes": [{"dst": "0.0.0.0/0"}], "dataDir": self.data_dir.join("cni")});
+        let routes: Value =
+            ranges.iter().map(|own| json!({"dst": if own.addr().is_ipv4() { "0.0.0.0/0" } else { "::/0" }})).collect();
+        let ranges: Value = ranges.iter().map(|own| json!([{"subnet": own}])).collect();
+        let addresses =
+            json!({"type": "host-local", "ranges": ranges, "routes": routes, "dataDir": self.data_dir.join("cni")});
         let network = json!({"cniVersion": "0.4.0", "name": "keelson", "plugins": [{"type": "ptp", "mtu": mtu, "ipam": addresses}]});
         relink(&self.data_dir.join(CNI_LINK), Some(&folder.join(CNI_FILE)))?;
         keelson_store::write_atomically(&folder.join(CNI_FILE), format!("{network:#}\n").as_bytes())

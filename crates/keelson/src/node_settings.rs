@@ -36,6 +36,10 @@ pub struct NodeSettings {
     #[arg(long, env = "KEELSON_KUBELET_PORT", value_name = "PORT", default_value_t = 10250)]
     pub kubelet_port: u16,
 
+    /// The resolver for names outside the cluster [default: /etc/resolv.conf].
+    #[arg(long, env = "KEELSON_RESOLV_CONF", value_name = "FILE")]
+    pub resolv_conf: Option<PathBuf>,
+
     /// A folder of manifests, each of one static pod.
     #[arg(long, env = "KEELSON_POD_MANIFEST_PATH", value_name = "DIR")]
     pub pod_manifest_path: Option<PathBuf>,
@@ -156,6 +160,9 @@ fn soft_grace(text: &str) -> Result<(Signal, Duration), String> {
 impl NodeSettings {
     /// Before anything is touched.
     pub fn check(&self, gates: &FeatureGates) -> anyhow::Result<()> {
+        if let Some(file) = &self.resolv_conf {
+            fs::read_to_string(file).with_context(|| format!("cannot use --resolv-conf {}", file.display()))?;
+        }
         self.live.tuning(gates).and(self.registries()).and(self.reserved_cpus()).map(drop)
     }
 

@@ -2,18 +2,18 @@
 
 use std::{path::Path, sync::Arc};
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use keelson_api::gates::FeatureGates;
 use keelson_node::Changes;
 use keelson_node::tuning::Tuning;
 use keelson_runtime::EmbeddedRuntime;
 use tokio::sync::watch;
 
-use crate::Command;
-use crate::settings::Settings;
+use crate::service::Service;
 
 pub struct Reload {
-    pub settings: Settings,
+    /// As the process was started.
+    pub command: Service,
     pub gates: FeatureGates,
     pub tuning: watch::Sender<Arc<Tuning>>,
     pub embedded: Option<Arc<EmbeddedRuntime>>,
@@ -21,7 +21,9 @@ pub struct Reload {
 
 impl Reload {
     pub fn start(self) -> anyhow::Result<()> {
-        let Some(file) = self.settings.config.as_deref().map(std::path::absolute).transpose()? else { return Ok(()) };
+        let Some(file) = self.command.host().config.as_deref().map(std::path::absolute).transpose()? else {
+            return Ok(());
+        };
         // Editors replace a file rather than write to it.
         let mut changes =
             Changes::in_folder(&file.with_file_name("")).with_context(|| format!("cannot watch {}", file.display()))?;
@@ -41,14 +43,15 @@ impl Reload {
     }
 
     fn apply(&self, file: &Path) -> anyhow::Result<()> {
-        let Command::Up(mut new) = Command::with_config(file)? else { bail!("the command has changed") };
-        let (tuning, registries) = (new.node.live.tuning(&self.gates)?, new.node.registries()?);
+        let mut new = self.command.with_config(file)?;
+        let node = &mut new.host_mut().node;
+        let (tuning, registries) = (node.live.tuning(&self.gates)?, node.registries()?);
         self.tuning.send_replace(tuning.into());
         if let Some(runtime) = &self.embedded {
             runtime.set_registries(registries);
         }
-        new.node.live = self.settings.node.live.clone();
-        let rest = if *new == self.settings { "" } else { "; its other changes wait for a restart" };
+        node.live = self.command.host().node.live.clone();
+        let rest = if new == self.command { "" } else { "; its other changes wait for a restart" };
         tracing::info!("the node now uses the settings in {}{rest}", file.display());
         Ok(())
     }

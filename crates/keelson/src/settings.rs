@@ -1,17 +1,19 @@
-//! The settings of `keelson up`. A flag overrides the environment, which overrides the config file.
+//! The settings of `keelson up`, and those that `keelson join` shares. A flag overrides the environment, which overrides the config file.
 
 use std::net::{IpAddr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use ipnet::Ipv4Net;
-use keelson_api::{gates::FeatureGates, names, yaml};
+use keelson_api::{Str, addresses::Family, gates::FeatureGates, names};
 use keelson_scheduler::{Configuration, Registry, Setup};
-use serde_json::{Map, Value};
+use keelson_store::DataFolder;
 
 use crate::access::AccessSettings;
+use crate::credentials;
+use crate::network_settings::NetworkFlags;
 use crate::node_settings::NodeSettings;
+use crate::store_settings::StoreSettings;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Role {
@@ -28,11 +30,38 @@ pub struct DataDir {
     pub path: PathBuf,
 }
 
+/// What `up` and `join` share.
 #[derive(Clone, Debug, PartialEq, clap::Args)]
-pub struct Settings {
+pub struct HostSettings {
     #[command(flatten)]
     pub data_dir: DataDir,
 
+    /// A YAML file of settings, each under the name of its flag.
+    #[arg(long, env = "KEELSON_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+
+    /// Gates to change, as in A=true,B=false. See `keelson features`.
+    #[arg(long, env = "KEELSON_FEATURE_GATES", value_name = "GATES", value_delimiter = ',')]
+    pub feature_gates: Vec<String>,
+
+    /// This node's name [default: the host name].
+    #[arg(long, env = "KEELSON_NODE_NAME", value_name = "NAME")]
+    node_name: Option<String>,
+
+    /// This machine's IPv4 address in the cluster, and perhaps its IPv6 one [default: those of the default routes].
+    #[arg(long, env = "KEELSON_NODE_IP", value_name = "IP", value_delimiter = ',')]
+    node_ip: Vec<IpAddr>,
+
+    /// The least severe messages to log: error, warn, info or debug.
+    #[arg(long, env = "KEELSON_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    pub log_level: tracing::Level,
+
+    #[command(flatten)]
+    pub node: NodeSettings,
+}
+
+#[derive(Clone, Debug, PartialEq, clap::Args)]
+pub struct Settings {
     /// Where the API listens.
     #[arg(long, env = "KEELSON_LISTEN", value_name = "ADDR:PORT", default_value = "0.0.0.0:6443")]
     pub listen: SocketAddr,
@@ -57,14 +86,6 @@ pub struct Settings {
     #[arg(long, env = "KEELSON_APPLY", value_name = "PATH")]
     pub apply: Vec<PathBuf>,
 
-    /// A YAML file of settings, each under the name of its flag.
-    #[arg(long, env = "KEELSON_CONFIG", value_name = "FILE")]
-    pub config: Option<PathBuf>,
-
-    /// Gates to change, as in A=true,B=false. See `keelson features`.
-    #[arg(long, env = "KEELSON_FEATURE_GATES", value_name = "GATES", value_delimiter = ',')]
-    pub feature_gates: Vec<String>,
-
     /// Admission plugins to turn on.
     #[arg(long, env = "KEELSON_ENABLE_ADMISSION_PLUGINS", value_name = "NAMES", value_delimiter = ',')]
     pub enable_admission_plugins: Vec<String>,
@@ -73,39 +94,25 @@ pub struct Settings {
     #[arg(long, env = "KEELSON_DISABLE_ADMISSION_PLUGINS", value_name = "NAMES", value_delimiter = ',')]
     pub disable_admission_plugins: Vec<String>,
 
-    /// This node's name [default: the host name].
-    #[arg(long, env = "KEELSON_NODE_NAME", value_name = "NAME")]
-    node_name: Option<String>,
-
-    /// This machine's address in the cluster [default: that of the default route].
-    #[arg(long, env = "KEELSON_NODE_IP", value_name = "IP")]
-    node_ip: Option<IpAddr>,
-
     /// Another name or address for the API's certificate.
     #[arg(long, env = "KEELSON_TLS_SAN", value_name = "NAME", value_delimiter = ',')]
     pub tls_san: Vec<String>,
-
-    /// The addresses of pods. Each node gets a /24 of them.
-    #[arg(long, env = "KEELSON_CLUSTER_CIDR", value_name = "RANGE", default_value = "10.42.0.0/16")]
-    pub cluster_cidr: Ipv4Net,
-
-    /// The addresses of Services.
-    #[arg(long, env = "KEELSON_SERVICE_CLUSTER_IP_RANGE", value_name = "RANGE", default_value = "10.43.0.0/16")]
-    pub service_cluster_ip_range: Ipv4Net,
 
     /// How often old revisions are dropped. Watches and paged lists can reach back one to two of these.
     #[arg(long, env = "KEELSON_ETCD_COMPACTION_INTERVAL", value_name = "TIME", default_value = "5m", value_parser = period)]
     pub etcd_compaction_interval: Duration,
 
-    /// The least severe messages to log: error, warn, info or debug.
-    #[arg(long, env = "KEELSON_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
-    pub log_level: tracing::Level,
-
     #[command(flatten)]
     pub access: AccessSettings,
 
     #[command(flatten)]
-    pub node: NodeSettings,
+    pub network: NetworkFlags,
+
+    #[command(flatten)]
+    pub store: StoreSettings,
+
+    #[command(flatten, next_help_heading = None)]
+    pub host: HostSettings,
 }
 
 fn default_data_dir() -> PathBuf {
@@ -120,54 +127,11 @@ pub fn period(text: &str) -> Result<Duration, &'static str> {
     parsed.map(|period| period.unsigned_abs()).ok_or("write a time above zero, such as 90s or 5m")
 }
 
-impl Settings {
-    pub fn has(&self, role: Role) -> bool {
-        self.roles.contains(&role)
-    }
-
-    /// Refuses settings that cannot work together, before anything is touched.
-    pub fn check(&self) -> anyhow::Result<()> {
-        let (pods, services) = (self.cluster_cidr, self.service_cluster_ip_range);
-        for (flag, range, longest) in [("--cluster-cidr", pods, 24), ("--service-cluster-ip-range", services, 29)] {
-            ensure!(range == range.trunc(), "{flag} {range} does not start its range; write {}", range.trunc());
-            ensure!((8..=longest).contains(&range.prefix_len()), "{flag} {range} must be between /8 and /{longest}");
-        }
-        ensure!(
-            !pods.contains(&services) && !services.contains(&pods),
-            "--cluster-cidr {pods} overlaps --service-cluster-ip-range {services}; move one of them"
-        );
-        match (self.has(Role::Api), &self.kubeconfig) {
-            (false, None) => bail!("--roles must include api, or --kubeconfig must name another API server"),
-            (true, Some(_)) => bail!("--kubeconfig names another API server; leave api out of --roles"),
-            (false, Some(_)) if self.has(Role::Node) => {
-                bail!("a node cannot use another API server yet; leave it out of --roles")
-            }
-            _ => {}
-        }
-        if self.has(Role::Node) {
-            self.node_name()?;
-            let address = self.node_address()?;
-            ensure!(
-                address.is_ipv4() && !address.is_loopback(),
-                "--node-ip must be an IPv4 address that pods can reach"
-            );
-            ensure!(
-                ![pods, services].iter().any(|&range| ipnet::IpNet::from(range).contains(&address)),
-                "this node's address {address} lies in the range of pods or of Services; \
-                 move --cluster-cidr or --service-cluster-ip-range"
-            );
-        }
-        Ok(())
-    }
-
-    pub fn scheduler(&self, gates: &FeatureGates) -> anyhow::Result<Setup> {
-        let registry = Registry::built_in(gates);
-        let Some(file) = &self.scheduler_config else { return Ok(registry.build(&Configuration::default())?) };
-        ensure!(self.has(Role::Scheduler), "--scheduler-config needs scheduler among --roles");
-        let read = || anyhow::Ok(registry.build(&Configuration::parse(&std::fs::read(file)?)?)?);
-        let setup = read().with_context(|| format!("cannot use --scheduler-config {}", file.display()))?;
-        setup.warnings.iter().for_each(|warning| tracing::warn!("{}: {warning}", file.display()));
-        Ok(setup)
+impl HostSettings {
+    pub fn gates(&self) -> anyhow::Result<FeatureGates> {
+        let (gates, warnings) = FeatureGates::parse(&self.feature_gates.join(","))?;
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        Ok(gates)
     }
 
     pub fn node_name(&self) -> anyhow::Result<String> {
@@ -179,46 +143,73 @@ impl Settings {
         Ok(name)
     }
 
-    pub fn node_address(&self) -> anyhow::Result<IpAddr> {
-        Ok(self.node_ip.map_or_else(keelson_network::node_address, Ok)?)
+    pub fn node_address(&self, family: Family) -> anyhow::Result<IpAddr> {
+        let given = self.node_ip.iter().copied().find(|address| Family::of(*address) == family);
+        Ok(given.map_or_else(|| keelson_network::node_address(family), Ok)?)
+    }
+
+    /// Gives the node's IPv4 address.
+    pub fn check_node(&self) -> anyhow::Result<IpAddr> {
+        self.node_name()?;
+        let is_sound = matches!(self.node_ip[..], [] | [IpAddr::V4(_)] | [IpAddr::V4(_), IpAddr::V6(_)]);
+        ensure!(
+            is_sound && !self.node_ip.iter().any(IpAddr::is_loopback),
+            "--node-ip must be an IPv4 address that pods can reach, and may add an IPv6 one after a comma"
+        );
+        self.node_address(Family::V4)
     }
 }
 
-/// Makes the file's settings the defaults of `up`, which gives them their rank and the same checks as flags.
-pub fn with_defaults_from(definition: clap::Command, file: &Path) -> anyhow::Result<clap::Command> {
-    let read = || {
-        let mut up = definition.find_subcommand("up").context("there is no such command")?.clone();
-        for document in yaml::documents(&std::fs::read(file)?)? {
-            let settings: Map<String, Value> = serde_json::from_str(&document).ok().context("it must be a mapping")?;
-            for (name, value) in settings {
-                let flag = up.get_arguments().find(|flag| flag.get_long() == Some(&name) && name != "config");
-                let id = flag.with_context(|| format!("{name:?} is not a flag of `keelson up`"))?.get_id().clone();
-                let words = words(&value).with_context(|| format!("{name} must be a value or a list of values"))?;
-                up = up.mut_arg(id, |flag| flag.default_values(words));
+impl Settings {
+    pub fn has(&self, role: Role) -> bool {
+        self.roles.contains(&role)
+    }
+
+    /// Refuses settings that cannot work together, before anything is touched.
+    pub fn check(&self) -> anyhow::Result<()> {
+        self.network.check()?;
+        self.store.check(self.has(Role::Api))?;
+        match (self.has(Role::Api), &self.kubeconfig) {
+            (false, None) => bail!("--roles must include api, or --kubeconfig must name another API server"),
+            (true, Some(_)) => bail!("--kubeconfig names another API server; leave api out of --roles"),
+            (false, Some(_)) if self.has(Role::Node) => {
+                bail!("a node uses another API server through `keelson join`; leave node out of --roles")
             }
+            _ => {}
         }
-        up.clone().try_get_matches_from(["up"]).map_err(|error| anyhow::anyhow!(first_line(&error)))?;
-        anyhow::Ok(up)
-    };
-    let up = read().with_context(|| format!("cannot use the config file {}", file.display()))?;
-    Ok(definition.mut_subcommand("up", |_| up))
+        if self.has(Role::Node) {
+            self.network.check_outside(self.host.check_node()?)?;
+        }
+        Ok(())
+    }
+
+    pub fn instance(&self, folder: &DataFolder) -> anyhow::Result<Str> {
+        credentials::instance(folder.path(), &self.host.node_name().unwrap_or_else(|_| "keelson".into()))
+    }
+
+    pub fn scheduler(&self, gates: &FeatureGates) -> anyhow::Result<SchedulerRecipe> {
+        let mut recipe = SchedulerRecipe { gates: gates.clone(), file: None };
+        let Some(file) = &self.scheduler_config else { return Ok(recipe) };
+        ensure!(self.has(Role::Scheduler), "--scheduler-config needs scheduler among --roles");
+        let mut read = || {
+            recipe.file = Some(std::fs::read(file)?);
+            recipe.build()
+        };
+        let setup = read().with_context(|| format!("cannot use --scheduler-config {}", file.display()))?;
+        setup.warnings.iter().for_each(|warning| tracing::warn!("{}: {warning}", file.display()));
+        Ok(recipe)
+    }
 }
 
-fn first_line(error: &clap::Error) -> String {
-    error.to_string().trim_start_matches("error: ").lines().next().unwrap_or_default().to_owned()
+/// The scheduler starts afresh each time that it is elected.
+pub struct SchedulerRecipe {
+    gates: FeatureGates,
+    file: Option<Vec<u8>>,
 }
 
-/// A mapping, which suits feature gates, gives `key=value` words.
-fn words(value: &Value) -> Option<Vec<String>> {
-    let word = |value: &Value| match value {
-        Value::String(text) => Some(text.clone()),
-        Value::Bool(_) | Value::Number(_) => Some(value.to_string()),
-        _ => None,
-    };
-    match value {
-        Value::Null => Some(Vec::new()),
-        Value::Array(items) => items.iter().map(word).collect(),
-        Value::Object(entries) => entries.iter().map(|(key, value)| Some(format!("{key}={}", word(value)?))).collect(),
-        single => Some(vec![word(single)?]),
+impl SchedulerRecipe {
+    pub fn build(&self) -> anyhow::Result<Setup> {
+        let configuration = self.file.as_deref().map(Configuration::parse).transpose()?.unwrap_or_default();
+        Ok(Registry::built_in(&self.gates).build(&configuration)?)
     }
 }

@@ -1,116 +1,98 @@
-//! `keelson up`: starts the chosen roles, and runs until a signal or a failure.
+//! `keelson up`: starts the chosen roles.
 
-use anyhow::anyhow;
+use std::convert::Infallible;
+
 use futures_util::FutureExt;
 use keelson_admission::Chain;
-use keelson_api::gates::FeatureGates;
+use keelson_api::addresses::{Family, node_server_name};
+use keelson_api::gates::{FeatureGates, Switch};
 use keelson_api::user::{MASTERS, User};
-use keelson_auth::rbac;
-use keelson_client::{Caches, Client};
+use keelson_client::Caches;
 use keelson_store::DataFolder;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::task::JoinSet;
-use tracing::Level;
-use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use crate::api_role;
+use crate::api_role::{self, ApiRole};
 use crate::connection::Connection;
+use crate::leading::Leading;
 use crate::manifests;
-use crate::node_role::{self, Machine};
+use crate::node_role::{self, Machine, Membership};
+use crate::service::{Service, Tasks};
 use crate::settings::{Role, Settings};
 
-/// Room for the deepest input that is allowed, also in a debug build. Only the pages that are touched take memory.
-const STACK_BYTES: usize = 16 << 20;
-
-/// Work that should never end. If any does, so does the process, so that a service manager starts it afresh.
-#[derive(Default)]
-pub struct Tasks(JoinSet<anyhow::Error>);
-
-impl Tasks {
-    pub fn spawn(&mut self, name: &'static str, work: impl Future<Output = ()> + Send + 'static) {
-        self.spawn_fallible(name, work.map(Ok));
-    }
-
-    pub fn spawn_fallible(
-        &mut self,
-        name: &'static str,
-        work: impl Future<Output = anyhow::Result<()>> + Send + 'static,
-    ) {
-        self.0.spawn(work.map(move |outcome| outcome.err().unwrap_or_else(|| anyhow!("{name} has stopped"))));
-    }
-}
-
-pub fn run(settings: Settings) -> anyhow::Result<()> {
-    let levels = Targets::new().with_default(Level::ERROR).with_target("keelson", settings.log_level);
-    let format = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    tracing_subscriber::registry().with(format).with(levels).init();
-
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
-    let outcome = runtime.block_on(serve(settings));
-    // Every acknowledged write is on disk, and containers are meant to stay: there is nothing to wait for.
-    runtime.shutdown_background();
-    outcome
-}
-
-async fn serve(settings: Settings) -> anyhow::Result<()> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+pub async fn serve(settings: &Settings) -> anyhow::Result<Infallible> {
     settings.check()?;
-    let (gates, warnings) = FeatureGates::parse(&settings.feature_gates.join(","))?;
-    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    let gates = settings.host.gates()?;
     let admission = Chain::new(&settings.enable_admission_plugins, &settings.disable_admission_plugins)?;
     let manifests = manifests::read(&settings.apply)?;
     let scheduler = settings.scheduler(&gates)?;
-    settings.node.check(&gates)?;
+    settings.host.node.check(&gates)?;
 
     let machine = settings.has(Role::Node).then(Machine::claim).transpose()?;
-    let (folder, mut tasks) = (DataFolder::claim(&settings.data_dir.path)?, Tasks::default());
+    let (folder, mut tasks) = (DataFolder::claim(&settings.host.data_dir.path)?, Tasks::default());
     let connection = match &settings.kubeconfig {
         Some(kubeconfig) => Connection::through(kubeconfig)?,
         None => {
-            Connection::Local(api_role::start(&settings, &folder, gates.clone(), admission, &mut tasks).await?.into())
+            folder.require(settings.store.purpose())?;
+            Connection::Local(api_role::start(settings, &folder, gates.clone(), admission, &mut tasks).await?.into())
         }
     };
-    let connect = {
-        let connection = connection.clone();
-        move |user: User, manager: &str| -> Client { connection.client(user, manager) }
-    };
-    let caches = Caches::new(connect(User::authenticated(rbac::CACHES, &[]), "keelson"));
+    let (caches, has_rivals) = (connection.new_caches(), settings.store.is_shared() || settings.kubeconfig.is_some());
+    let instance = has_rivals.then(|| settings.instance(&folder)).transpose()?;
+    let leading = Leading { connection: connection.clone(), caches: caches.clone(), instance };
 
     if settings.has(Role::Controllers) {
-        let config = keelson_controllers::Config {
-            cluster_cidr: settings.cluster_cidr.into(),
-            root_ca_pem: connection.root_ca_pem().into(),
-            signer: connection.authority().map(|authority| keelson_controllers::Signer {
-                authority,
-                longest_seconds: settings.access.cluster_signing_duration,
-            }),
-            sign_token: connection.token_signer(),
-            node_monitor_grace_period: settings.node_monitor_grace_period,
+        let (config, connection) = (controller_config(settings, &connection), connection.clone());
+        let work = move |caches| {
+            let connection = connection.clone();
+            let connect = move |name: &str| {
+                connection.client(User::service_account("kube-system", name), "kube-controller-manager")
+            };
+            keelson_controllers::run(config.clone(), connect, caches).map(Ok).boxed()
         };
-        let connect = connect.clone();
-        let as_controller =
-            move |name: &str| connect(User::service_account("kube-system", name), "kube-controller-manager");
-        tasks.spawn("the controllers", keelson_controllers::run(config, as_controller, caches.clone()));
+        tasks.spawn_fallible("the controllers", leading.clone().run("kube-controller-manager", Box::new(work)));
     }
     if settings.has(Role::Scheduler) {
-        let client = connect(User::authenticated("system:kube-scheduler", &[]), "kube-scheduler");
-        tasks.spawn("the scheduler", keelson_scheduler::run(scheduler, Default::default(), client, caches.clone()));
+        let client = connection.client(User::authenticated("system:kube-scheduler", &[]), "kube-scheduler");
+        let work = move |caches| {
+            let (setup, client) = (scheduler.build(), client.clone());
+            async { keelson_scheduler::run(setup?, Default::default(), client, caches).map(Ok).await }.boxed()
+        };
+        tasks.spawn_fallible("the scheduler", leading.run("kube-scheduler", Box::new(work)));
     }
-    if let Some(machine) = machine {
-        node_role::start(&settings, gates, machine, folder.path(), &connection, caches, &mut tasks).await?;
+    if let (Some(machine), Connection::Local(api)) = (machine, &connection) {
+        let (command, membership) = (Service::Up(settings.clone().into()), own_node(settings, &gates, api, caches)?);
+        let agent = node_role::start(command, gates, machine, folder.path(), membership, &mut tasks).await?;
+        api.server.attach_node(&settings.host.node_name()?, node_role::access(agent));
     }
-    tokio::spawn(manifests::apply(
-        connect(User::authenticated("system:keelson:manifests", &[MASTERS]), "keelson"),
-        manifests,
-    ));
+    let author = User::authenticated("system:keelson:manifests", &[MASTERS]);
+    tokio::spawn(manifests::apply(connection.client(author, "keelson"), manifests));
+    Err(tasks.failure().await)
+}
 
-    tokio::select! {
-        Some(failure) = tasks.0.join_next() => return Err(failure.unwrap_or_else(anyhow::Error::from)),
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => {}
+fn controller_config(settings: &Settings, connection: &Connection) -> keelson_controllers::Config {
+    let (longest_seconds, own_ports) =
+        (settings.access.cluster_signing_duration, [settings.listen.port(), settings.host.node.kubelet_port]);
+    keelson_controllers::Config {
+        network: settings.network.settings(),
+        load_balancer: settings.network.service_load_balancer.then(|| own_ports.into()),
+        root_ca_pem: connection.root_ca_pem().into(),
+        signer: connection.authority().map(|authority| keelson_controllers::Signer { authority, longest_seconds }),
+        sign_token: connection.token_signer(),
+        node_monitor_grace_period: settings.node_monitor_grace_period,
     }
-    if settings.has(Role::Node) {
-        tracing::info!("stopping; containers keep running, and `keelson reset` removes them");
-    }
-    Ok(())
+}
+
+fn own_node(settings: &Settings, gates: &FeatureGates, api: &ApiRole, caches: Caches) -> anyhow::Result<Membership> {
+    let name = settings.host.node_name()?;
+    let names = vec![node_server_name(&name), name.clone(), settings.host.node_address(Family::V4)?.to_string()];
+    // One that is not renewed lasts as long as its authority.
+    let is_renewed = gates.is_on(Switch::RotateKubeletServerCertificate);
+    let seconds = if is_renewed { settings.access.certificate_duration } else { i32::MAX.into() };
+    Ok(Membership {
+        agent: api.server.client(User::node(&name), "kubelet"),
+        proxy: api.server.client(User::authenticated("system:kube-proxy", &[]), "kube-proxy"),
+        caches,
+        network: Some(settings.network.settings()),
+        authority_pem: api.authority.certificate_pem().into(),
+        serving: api.authority.clone().serving(names, seconds)?,
+    })
 }

@@ -24,17 +24,17 @@ impl<T: Strategy> Adapter<T> {
         Box::leak(Box::new(Self { namespaced, conversion: T::conversion(), kind: PhantomData }))
     }
 
-    fn value_faults(&self, object: &T, is_new: bool, subresource: &str) -> Faults {
+    fn value_faults(&self, object: &T, is_new: bool, context: &Context<'_>) -> Faults {
         let faults = Faults::default();
         let name = is_new.then_some(T::NAME);
         let rules = MetaRules { name, namespaced: self.namespaced, qualified_finalizers: T::QUALIFIED_FINALIZERS };
         if T::STORED {
             metadata::validate(faults.root().field("metadata"), object.meta(), rules);
         }
-        if subresource == "status" {
+        if context.subresource == "status" {
             object.validate_status(faults.root())
         } else {
-            object.validate(faults.root())
+            object.validate_in(faults.root(), context)
         }
         faults
     }
@@ -85,11 +85,11 @@ impl<T: Strategy> Rules for Adapter<T> {
 
     fn validate(&self, object: &dyn Object, old: Option<&dyn Object>, context: &Context<'_>) -> Vec<StatusCause> {
         let object = typed::<T>(object);
-        let mut faults = self.value_faults(object, old.is_none(), context.subresource);
+        let mut faults = self.value_faults(object, old.is_none(), context);
         if let Some(old) = old.map(typed::<T>) {
             // Rules may have tightened since the object was stored, and that must never make it unwritable.
             if !faults.is_empty() {
-                faults.forgive(self.value_faults(old, false, context.subresource));
+                faults.forgive(self.value_faults(old, false, context));
             }
             let of_change = Faults::default();
             metadata::validate_change(of_change.root().field("metadata"), object.meta(), old.meta());

@@ -12,6 +12,8 @@ pub struct Context<'a> {
     pub gates: &'a FeatureGates,
     pub user: &'a User,
     pub now: Time,
+    /// Whether Services can have IPv6 addresses beside IPv4 ones.
+    pub is_dual_stack: bool,
     /// Empty for the object itself. A write to `scale` arrives as one to the object itself.
     pub subresource: &'a str,
 }

@@ -35,6 +35,11 @@ pub trait Strategy: Object + Clone + Default {
     /// Checks values. On an update, a fault that the stored object has too is forgiven.
     fn validate(&self, _at: At<'_>) {}
 
+    /// In place of [`Strategy::validate`], for a kind whose valid values depend on the cluster.
+    fn validate_in(&self, at: At<'_>, _context: &Context<'_>) {
+        self.validate(at);
+    }
+
     /// Checks values in place of [`Strategy::validate`] on a write to `status`.
     fn validate_status(&self, _at: At<'_>) {}
 

@@ -1,6 +1,7 @@
 use std::io;
 
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
+use keelson_api::addresses::Family;
 
 /// Each message is complete: it holds the cause and, where there is one, the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -23,9 +24,9 @@ pub enum Error {
         "cannot give pod {pod} an address: {cidr} on node {node} is full; \
          move pods elsewhere or re-register the node with a larger pod CIDR"
     )]
-    PodCidrFull { pod: String, node: String, cidr: Ipv4Net },
-    #[error("this host has no IPv4 address for the node to use; give an interface one, or pass --node-ip")]
-    NoNodeAddress,
+    PodCidrFull { pod: String, node: String, cidr: IpNet },
+    #[error("this host has no {0} address for the node to use; give an interface one, or pass --node-ip")]
+    NoNodeAddress(Family),
     #[error("{0}")]
     Config(String),
     #[error("cannot {action}: {cause}")]

@@ -1,10 +1,12 @@
 //! What the host's own network looks like.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::collections::BTreeSet;
+use std::net::IpAddr;
 
+use keelson_api::addresses::Family;
 use rustix::thread::CapabilitySet;
 
-use crate::config::Ranges;
+use crate::config::{Ranges, Stack};
 use crate::error::{Context, Error};
 use crate::netlink::route::{Address, Link, Route, Rtnetlink};
 
@@ -15,9 +17,9 @@ const ETHERNET_MTU: u32 = 1500;
 
 /// The host's address: that of the default route, or else the first global one that is not on a
 /// link of ours. Needs no privilege and does not wait.
-pub fn node_address() -> Result<IpAddr, Error> {
-    let (_, address) = Host::read(&Rtnetlink::open()?)?.uplink().ok_or(Error::NoNodeAddress)?;
-    Ok(address.into())
+pub fn node_address(family: Family) -> Result<IpAddr, Error> {
+    let (_, address) = Host::read(&Rtnetlink::open()?)?.uplink(family).ok_or(Error::NoNodeAddress(family))?;
+    Ok(address)
 }
 
 pub fn require_privilege() -> Result<(), Error> {
@@ -56,16 +58,18 @@ impl Host {
 
     fn foreign_addresses(&self) -> impl Iterator<Item = (&Link, &Address)> {
         let all = self.addresses.iter().filter_map(|address| Some((self.link(address.link)?, address)));
-        all.filter(|(link, address)| address.global && link.group != LINK_GROUP)
+        all.filter(|(link, address)| address.global && !address.temporary && link.group != LINK_GROUP)
     }
 
     /// The link and address through which the host faces the world.
-    fn uplink(&self) -> Option<(u32, Ipv4Addr)> {
-        let default = self.routes.iter().filter(|route| route.to.prefix_len() == 0).min_by_key(|route| route.metric);
+    fn uplink(&self, family: Family) -> Option<(u32, IpAddr)> {
+        let defaults = self.routes.iter().filter(|route| route.to.prefix_len() == 0);
+        let default = defaults.filter(|route| Family::of(route.to.addr()) == family).min_by_key(|route| route.metric);
         if let Some(&Route { link, source: Some(source), .. }) = default {
             return Some((link, source));
         }
-        let (link, address) = self.foreign_addresses().min_by_key(|(link, address)| {
+        let candidates = self.foreign_addresses().filter(|(_, address)| Family::of(address.net.addr()) == family);
+        let (link, address) = candidates.min_by_key(|(link, address)| {
             let route = default.filter(|route| route.link == link.index);
             let beside_gateway = route.and_then(|route| route.gateway).is_some_and(|ip| address.net.contains(&ip));
             (route.is_none(), !beside_gateway, !link.running)
@@ -73,10 +77,18 @@ impl Host {
         Some((link.index, address.net.addr()))
     }
 
-    /// The uplink's MTU, so that pods' packets leave whole.
-    pub fn pod_mtu(&self) -> u32 {
-        let uplink = self.uplink().and_then(|(index, _)| self.link(index));
-        uplink.filter(|link| link.name != "lo").map_or(ETHERNET_MTU, |link| link.mtu.min(u16::MAX.into()))
+    /// Where node ports are served. CNI plugins put the gateway's address on links of their own, which does not count.
+    pub fn outer_addresses(&self, stack: &Stack) -> BTreeSet<IpAddr> {
+        let all = self.foreign_addresses().map(|(_, address)| address.net.addr());
+        all.filter(|address| !stack.iter().any(|ranges| ranges.cluster.contains(address))).collect()
+    }
+
+    /// The smaller MTU of the way out and of the link with the node's address, so that pods' packets leave whole.
+    pub fn mtu(&self, node_addresses: &[IpAddr]) -> u32 {
+        let to_nodes = self.addresses.iter().filter(|own| node_addresses.contains(&own.net.addr())).map(|own| own.link);
+        let links =
+            to_nodes.chain(self.uplink(Family::V4).map(|(index, _)| index)).filter_map(|index| self.link(index));
+        links.filter(|link| link.name != "lo").map(|link| link.mtu.min(u16::MAX.into())).min().unwrap_or(ETHERNET_MTU)
     }
 
     /// Refuses ranges that would take over a network that the host is on.
@@ -109,8 +121,10 @@ mod tests {
             group: if index == 1 { LINK_GROUP } else { 0 },
             mtu: 1400 + index,
             running: index != 2,
+            ..Link::default()
         };
-        let address = |&(link, net): &(u32, &str)| Address { link, net: net.parse().unwrap(), global: true };
+        let address =
+            |&(link, net): &(u32, &str)| Address { link, net: net.parse().unwrap(), global: true, temporary: false };
         Host {
             links: (1..=4).map(link).collect(),
             addresses: addresses.iter().map(address).collect(),
@@ -131,9 +145,9 @@ mod tests {
             (vec![Route { source: "10.3.0.5".parse().ok(), ..via(4, "10.4.0.1", 0) }], "10.3.0.5", 1404),
         ] {
             let host = host(&addresses, &routes);
-            assert_eq!((host.uplink().unwrap().1.to_string().as_str(), host.pod_mtu()), (address, mtu));
+            assert_eq!((host.uplink(Family::V4).unwrap().1.to_string().as_str(), host.mtu(&[])), (address, mtu));
         }
-        assert_eq!(host(&addresses[..1], &[]).uplink(), None);
+        assert_eq!(host(&addresses[..1], &[]).uplink(Family::V4), None);
     }
 
     #[test]

@@ -1,23 +1,30 @@
-//! A node's network: links and addresses for pods, and the proxy behind Services' cluster IPs.
+//! A node's network: links and addresses for pods, the ways to other nodes, Services and NetworkPolicies.
 //!
 //! Everything acts on the network namespace of the process. Pods' namespaces arrive as paths, so
 //! nothing here knows which runtime made them.
 
+mod cluster;
 mod config;
 mod error;
+mod firewall;
 mod host;
 mod netlink;
 mod nft;
+mod peers;
 mod pods;
+mod policy;
 pub mod proxy;
+mod upkeep;
 
 use std::path::Path;
 
-pub use config::NetworkConfig;
+use keelson_api::addresses::Family;
+
+pub use cluster::ClusterNetwork;
+pub use config::{NetworkConfig, Ranges, Routing, Stack};
 pub use error::Error;
 pub use host::node_address;
 pub use pods::PodNetwork;
-pub use proxy::run_proxy;
 
 /// Removes every link, route, rule and address assignment that this crate made. Safe to repeat.
 pub async fn reset(state_dir: &Path) -> Result<(), Error> {
@@ -25,7 +32,12 @@ pub async fn reset(state_dir: &Path) -> Result<(), Error> {
     blocking(move || {
         host::require_privilege()?;
         pods::remove_all(&state_dir)?;
-        match nft::apply(&[pods::TABLE, proxy::TABLE].map(nft::remove_table).concat()) {
+        peers::remove_routes()?;
+        let of_families =
+            [Family::V4, Family::V6].into_iter().flat_map(|it| [pods::rules::table(it), proxy::table(it)]);
+        let tables = of_families.chain([peers::TABLE, policy::TABLE].map(String::from));
+        let script: String = tables.map(|table| nft::remove_table(&table)).collect();
+        match nft::apply(&script).and_then(|()| firewall::close()) {
             // Without nft there was no way to make the tables.
             Err(Error::NftMissing) => Ok(()),
             result => result,

@@ -2,15 +2,19 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{convert::Infallible, fs, sync::Arc};
+use std::{
+    convert::Infallible,
+    fs,
+    net::IpAddr,
+    sync::{Arc, OnceLock},
+};
 
-use keelson_api::core::v1::{ConfigMap, Pod, Secret, Service};
+use keelson_api::Str;
+use keelson_api::core::v1::{Pod, Service};
 use keelson_api::meta::v1::ObjectMeta;
 use keelson_api::pod::ResourceList;
-use keelson_api::{Served, Str};
 use keelson_client::{Cache, Caches, Client, Recorder, Selection};
-use keelson_runtime::{NetworkError, Resources, Runtime, RuntimeInfo};
-use keelson_volumes::{Reference, volume_references};
+use keelson_runtime::{Resources, Runtime, RuntimeInfo};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, broadcast::error::RecvError};
 
@@ -23,7 +27,7 @@ use crate::pod::{Inbox, Why, Worker};
 use crate::static_pods::{StaticPods, is_mirror};
 use crate::stats::CpuSamples;
 use crate::tuning::Tuning;
-use crate::{Error, NodeConfig, config, housekeeping};
+use crate::{Connected, Error, Networking, NodeConfig, housekeeping, sources};
 
 /// What all parts of the agent share.
 pub(crate) struct Context {
@@ -31,6 +35,9 @@ pub(crate) struct Context {
     pub machine: Machine,
     pub runtime: Arc<dyn Runtime>,
     pub runtime_info: RuntimeInfo,
+    pub network: Arc<dyn Networking>,
+    connected: OnceLock<Connected>,
+    pub source_users: Mutex<sources::Users>,
     pub client: Client,
     pub caches: Caches,
     pub services: Cache<Service>,
@@ -59,6 +66,7 @@ impl Agent {
     pub async fn new(
         config: NodeConfig,
         runtime: Arc<dyn Runtime>,
+        network: Arc<dyn Networking>,
         client: Client,
         caches: Caches,
     ) -> Result<Self, Error> {
@@ -80,6 +88,9 @@ impl Agent {
             is_room_awaited: AtomicBool::new(false),
             statics_changed: Notify::new(),
             inboxes: Mutex::default(),
+            connected: OnceLock::new(),
+            source_users: Mutex::default(),
+            network,
             node_changed,
             config,
             machine,
@@ -90,20 +101,18 @@ impl Agent {
         })))
     }
 
-    /// Registers the node, calls `start_network` with its pod CIDR, and then runs its pods. Ends only if it cannot.
-    pub async fn run<F>(&self, start_network: impl FnOnce(Str) -> F) -> Result<Infallible, Error>
-    where
-        F: Future<Output = Result<(), NetworkError>>,
-    {
+    /// Registers the node, starts its network, and then runs its pods. Ends only if it cannot.
+    pub async fn run(&self) -> Result<Infallible, Error> {
         let context = &self.0;
         let own = Selection { fields: format!("spec.nodeName={}", context.config.name), ..Selection::default() };
         let pods = context.caches.selected(own);
         let registration = Registration::new(context);
-        let pod_cidr = registration.wait_for_pod_cidr().await?;
-        start_network(pod_cidr.clone()).await.map_err(Error::Network)?;
+        let node = registration.wait_for_pod_cidr().await?;
+        let connected = context.network.start(&node, pods.clone()).await.map_err(Error::Network)?;
+        context.connected.get_or_init(|| connected);
         tokio::spawn(context.plugins.clone().run());
         tokio::select! {
-            error = registration.stay_ready(pod_cidr) => Err(error),
+            error = registration.stay_ready(&node) => Err(error),
             never = lease::keep(&context.client, &context.config.name) => Ok(never),
             never = housekeeping::run(context) => Ok(never),
             result = context.run_pods(pods) => result,
@@ -112,6 +121,14 @@ impl Agent {
 }
 
 impl Context {
+    pub fn addresses(&self) -> &[IpAddr] {
+        self.connected.get().map_or(std::slice::from_ref(&self.config.address), |own| &own.addresses)
+    }
+
+    pub fn cluster_dns(&self) -> &[IpAddr] {
+        self.connected.get().map_or(&[], |own| &own.cluster_dns)
+    }
+
     pub fn tuning(&self) -> Arc<Tuning> {
         self.config.tuning.borrow().clone()
     }
@@ -176,8 +193,9 @@ impl Context {
         for metadata in leftovers.into_values() {
             self.deliver(Arc::new(Pod { metadata, ..Pod::default() }), true);
         }
-        self.follow::<ConfigMap>(Reference::ConfigMap);
-        self.follow::<Secret>(Reference::Secret);
+        if self.config.sees_all_sources {
+            self.follow_all_sources();
+        }
         tokio::select! {
             never = statics.run(pods) => Ok(never),
             result = self.pass_on(events) => result,
@@ -215,6 +233,9 @@ impl Context {
         // The scheduler counts the room as free from this moment.
         if gone || pod.is_finished() {
             self.claims.release(&uid);
+            self.forget_sources_of(&uid);
+        } else if !self.config.sees_all_sources {
+            self.follow_sources_of(&pod);
         }
         // Any change may have made room. Those that still wait say so again.
         if self.is_room_awaited.swap(false, Ordering::Relaxed) {
@@ -235,21 +256,6 @@ impl Context {
             this.claims.release(&uid);
             this.inboxes.lock().remove(&uid);
             this.statics_changed.notify_one();
-        });
-    }
-
-    /// Tells the pods that use an object of this kind when it changes.
-    fn follow<T: Served>(self: &Arc<Self>, reference_to: fn(Str) -> Reference) {
-        let this = self.clone();
-        self.caches.of::<T>().on_change(move |old, new| {
-            let Some(meta) = new.or(old).map(|object| object.meta()) else { return };
-            let reference = reference_to(meta.name.clone());
-            let uses = |pod: &Pod| {
-                let of_volumes = pod.spec.volumes.iter().flat_map(volume_references);
-                let of_variables = pod.spec.all_containers().flat_map(config::env::references);
-                pod.metadata.namespace == meta.namespace && of_volumes.chain(of_variables).any(|used| used == reference)
-            };
-            this.inboxes.lock().values().filter(|inbox| uses(&inbox.pod())).for_each(|inbox| inbox.sources_changed());
         });
     }
 }

@@ -13,11 +13,13 @@ mod config;
 mod folders;
 mod housekeeping;
 mod logs;
+mod networking;
 mod node;
 mod plugins;
 mod pod;
 mod preemption;
 mod probe;
+mod sources;
 mod static_pods;
 mod stats;
 mod support;
@@ -32,12 +34,18 @@ pub use api::{Body, Door};
 pub use changes::Changes;
 pub use folders::reset;
 use keelson_api::gates::FeatureGates;
+pub use networking::{Connected, Networking};
 use tokio::sync::watch;
 
 #[derive(Clone, Debug)]
 pub struct NodeConfig {
     pub name: String,
+    /// Its first. The others depend on the cluster's families.
     pub address: IpAddr,
+    /// Whether its caches may list every ConfigMap and Secret, as they may in the server's process.
+    pub sees_all_sources: bool,
+    /// What pods with the DNS policy `Default` use, if not the host's usual resolver.
+    pub resolver_file: Option<PathBuf>,
     /// Where the agent notes which pods' folders are its own. Made if missing.
     pub state_dir: PathBuf,
     pub gates: FeatureGates,

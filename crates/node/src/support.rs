@@ -35,7 +35,6 @@ const TABLE: &[(Effect, &str, &str, Test)] = &[
     (Warn, "securityContext.windowsOptions", NOT_WINDOWS, OfContainer(|c| of(c, |own| own.windows_options.is_some()))),
     (Warn, "resourceClaims", NO_DEVICES, OfPod(|pod| !pod.spec.resource_claims.is_empty())),
     (Warn, "resources.claims", NO_DEVICES, OfContainer(|c| !c.resources.claims.is_empty())),
-    (Warn, "ports.hostPort", "the host does not forward it; use a Service or hostNetwork", OfPod(forwards_a_host_port)),
     (Warn, "lifecycle.*.tcpSocket", "the hook fails", OfContainer(has_tcp_hook)),
     (Warn, "env.valueFrom.fileKeyRef", "the variable is not set", OfContainer(reads_a_variable_from_a_file)),
     (Warn, "restartPolicyRules", "the pod's restartPolicy applies",
@@ -74,10 +73,6 @@ fn of(container: &Container, test: fn(&SecurityContext) -> bool) -> bool {
 
 fn labels(options: &Option<Box<SELinuxOptions>>) -> bool {
     options.as_ref().is_some_and(|options| **options != SELinuxOptions::default())
-}
-
-fn forwards_a_host_port(pod: &Pod) -> bool {
-    !pod.spec.host_network && pod.spec.all_containers().flat_map(|each| &each.ports).any(|port| port.host_port != 0)
 }
 
 fn has_tcp_hook(container: &Container) -> bool {
@@ -137,8 +132,7 @@ mod tests {
             ("initContainers: [{securityContext: {seLinuxOptions: {type: a}}}]", 1, 0),
             ("hostUsers: false, securityContext: {seLinuxOptions: {level: s0}}", 1, 0),
             ("volumes: [{nfs: {}}, {emptyDir: {medium: Tape}}, {emptyDir: {}}, {secret: {}}]", 2, 0),
-            ("containers: [{tty: true, ports: [{hostPort: 80}], readinessProbe: {grpc: {port: 1}}}]", 0, 1),
-            ("hostNetwork: true, containers: [{ports: [{hostPort: 80}]}]", 0, 0),
+            ("containers: [{tty: true, ports: [{hostPort: 80}], lifecycle: {preStop: {tcpSocket: {port: 1}}}}]", 0, 1),
         ] {
             let pod = keelson_api::yaml::parse(&format!("spec: {{{spec}}}")).unwrap();
             assert_eq!(

@@ -1,26 +1,30 @@
 //! The objects that every cluster has.
 
-use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use futures_util::future::{try_join_all, try_join3};
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
+use keelson_api::addresses::gateway;
 use keelson_api::apiextensions::v1::CustomResourceDefinition;
 use keelson_api::apiregistration::v1::APIService;
+use keelson_api::coordination::v1::Lease;
 use keelson_api::core::v1::{ConfigMap, Endpoints, Namespace, Service};
 use keelson_api::discovery::v1::EndpointSlice;
 use keelson_api::flowcontrol::v1::{FlowSchema, PriorityLevelConfiguration};
 use keelson_api::networking::v1::ServiceCIDR;
 use keelson_api::user::{MASTERS, User};
-use keelson_api::{ApiError, ApiResult, BuiltIn, Served, Time};
+use keelson_api::{ApiError, ApiResult, BuiltIn, Served, Str, Time};
 use keelson_client::{Caches, Client, Patch, Selection, Target, WorkQueue};
 use serde_json::{Value, json};
 
 use crate::aggregation::{availability, registration};
 use crate::fairness::upkeep;
-use crate::{Server, custom, default_policy, policy_status};
+use crate::{Server, custom, default_policy, policy_status, presence};
 
 pub(crate) const IDENTITY: &str = "system:apiserver";
+
+/// Servers that start together on an empty store get in each other's way.
+const SHARED_ATTEMPTS: usize = 20;
 
 pub(crate) fn identity() -> User {
     User::authenticated(IDENTITY, &[MASTERS])
@@ -35,12 +39,31 @@ enum Chore {
 }
 
 impl Chore {
-    async fn perform(self, client: &Client, fixed: &[Vec<Value>]) -> ApiResult<()> {
+    async fn perform(self, client: &Client, fixed: &Fixed) -> ApiResult<()> {
         match self {
-            Self::Fixed => apply(client, fixed).await,
+            Self::Fixed => fixed.apply(client).await,
             Self::Fairness => upkeep::reconcile(client).await,
             Self::Registration => registration::reconcile(client).await,
         }
+    }
+}
+
+struct Fixed {
+    ranges: Vec<IpNet>,
+    trust: Value,
+    /// Where the one server is, or `None` if there may be several.
+    sole_server: Option<Vec<SocketAddr>>,
+}
+
+impl Fixed {
+    async fn apply(&self, client: &Client) -> ApiResult<()> {
+        let servers = match &self.sole_server {
+            Some(addresses) => addresses.clone(),
+            None => presence::addresses(client).await?,
+        };
+        let mut in_namespaces = api_service(self.ranges[0], &servers);
+        in_namespaces.push(self.trust.clone());
+        apply(client, &[cluster_wide(&self.ranges), in_namespaces]).await
     }
 }
 
@@ -50,35 +73,26 @@ pub struct Bootstrap {
     pub advertised: Option<SocketAddr>,
     /// The components of the control plane that run in this process.
     pub components: Vec<&'static str>,
-    /// The authority of clients' certificates, in PEM.
-    pub client_authority: String,
+    /// Tells this server from the others that share its store.
+    pub instance: Str,
 }
 
 impl Server {
     /// Makes the built-in objects, and puts them back whenever they change. Call it before serving.
     pub async fn bootstrap(&self, bootstrap: Bootstrap) -> ApiResult<()> {
         let client = self.client(identity(), "kube-apiserver");
-        let range = self.pipeline.parts.service_range;
-        if let Ok(held) = client.get::<ServiceCIDR>("", "kubernetes").await
-            && let Some(held) = held.spec.cidrs.first().filter(|&held| *held != range.to_string())
-        {
-            return Err(ApiError::bad_request(format_args!(
-                "this cluster's Services have addresses in {held}; start with --service-cluster-ip-range {held}"
-            )));
+        let parts = &self.pipeline.parts;
+        check_ranges(&client, &parts.service_ranges).await?;
+        let fixed = Arc::new(Fixed {
+            ranges: parts.service_ranges.clone(),
+            trust: registration::trust(parts.authority.certificate_pem(), parts.front_proxy.certificate_pem()),
+            sole_server: (!parts.store.is_shared()).then(|| Vec::from_iter(bootstrap.advertised)),
+        });
+        let mut retries = 0..if parts.store.is_shared() { SHARED_ATTEMPTS } else { 0 };
+        while let Err(error) = self.make_built_ins(&client, &fixed, &bootstrap.components).await {
+            retries.next().ok_or(error)?;
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(100..500))).await;
         }
-        self.pipeline.repair_claims(IDENTITY).await?;
-        self.pipeline.report_components(IDENTITY, &bootstrap.components).await?;
-        let mut in_namespaces = api_service(range, bootstrap.advertised);
-        in_namespaces
-            .push(registration::trust(&bootstrap.client_authority, self.pipeline.parts.front_proxy.certificate_pem()));
-        let fixed = Arc::new([cluster_wide(range), in_namespaces]);
-        let perform = |chore: Chore| chore.perform(&client, &*fixed);
-        let policy = async {
-            perform(Chore::Fixed).await?;
-            default_policy::ensure(&client).await
-        };
-        try_join3(policy, perform(Chore::Fairness), perform(Chore::Registration)).await?;
-        mark_range_ready(&client).await?;
         self.pipeline.begin_admission();
 
         let (queue, caches) = (WorkQueue::default(), Caches::new(client.clone()));
@@ -92,16 +106,49 @@ impl Server {
         watch::<PriorityLevelConfiguration>(&caches, Selection::default(), &queue, Chore::Fairness);
         watch::<APIService>(&caches, Selection::default(), &queue, Chore::Registration);
         watch::<CustomResourceDefinition>(&caches, Selection::default(), &queue, Chore::Registration);
+        if let Some(address) = bootstrap.advertised.filter(|_| parts.store.is_shared()) {
+            tokio::spawn(presence::announce(client.clone(), bootstrap.instance, address));
+            let queue = queue.clone();
+            caches.selected::<Lease>(presence::of_servers()).on_change(move |old, new| {
+                if old.and_then(|lease| presence::address(lease)) != new.and_then(|lease| presence::address(lease)) {
+                    queue.add(Chore::Fixed);
+                }
+            });
+        }
         tokio::spawn(custom::upkeep::run(self.pipeline.clone(), client.clone(), caches.of()));
         tokio::spawn(policy_status::run(self.pipeline.clone(), client.clone(), caches.of()));
         tokio::spawn(availability::run(self.pipeline.clone(), client.clone(), caches));
         let restore = move |chore: Chore| {
             let (client, fixed) = (client.clone(), fixed.clone());
-            async move { chore.perform(&client, &*fixed).await }
+            async move { chore.perform(&client, &fixed).await }
         };
         tokio::spawn(async move { queue.run("bootstrap", 1, restore).await });
         Ok(())
     }
+
+    async fn make_built_ins(&self, client: &Client, fixed: &Fixed, components: &[&str]) -> ApiResult<()> {
+        self.pipeline.repair_claims(IDENTITY).await?;
+        self.pipeline.report_components(IDENTITY, components).await?;
+        let perform = |chore: Chore| chore.perform(client, fixed);
+        let policy = async {
+            perform(Chore::Fixed).await?;
+            default_policy::ensure(client).await
+        };
+        try_join3(policy, perform(Chore::Fairness), perform(Chore::Registration)).await?;
+        mark_range_ready(client).await
+    }
+}
+
+/// An IPv6 range may be added, but none that Services have addresses in may go.
+async fn check_ranges(client: &Client, wanted: &[IpNet]) -> ApiResult<()> {
+    let Ok(held) = client.get::<ServiceCIDR>("", "kubernetes").await else { return Ok(()) };
+    if wanted.starts_with(&Vec::from_iter(held.spec.cidrs.iter().flat_map(|range| range.parse()))) {
+        return Ok(());
+    }
+    let held = held.spec.cidrs.join(",");
+    Err(ApiError::bad_request(format_args!(
+        "this cluster's Services have addresses in {held}; start with --service-cluster-ip-range {held}"
+    )))
 }
 
 fn watch<T: Served>(caches: &Caches, selection: Selection, queue: &WorkQueue<Chore>, chore: Chore) {
@@ -136,7 +183,7 @@ async fn mark_range_ready(client: &Client) -> ApiResult<()> {
     Ok(())
 }
 
-fn cluster_wide(range: Ipv4Net) -> Vec<Value> {
+fn cluster_wide(ranges: &[IpNet]) -> Vec<Value> {
     // An apply that owns no field leaves no record, and the next start would write one.
     let namespace = |name: &str| {
         let metadata = json!({"name": name, "labels": {"kubernetes.io/metadata.name": name}});
@@ -153,25 +200,28 @@ fn cluster_wide(range: Ipv4Net) -> Vec<Value> {
     objects.push(priority("system-node-critical", 2_000_001_000, "their node"));
     objects.push(json!({
         "apiVersion": "networking.k8s.io/v1", "kind": "ServiceCIDR", "metadata": {"name": "kubernetes"},
-        "spec": {"cidrs": [range.to_string()]},
+        "spec": {"cidrs": ranges.iter().map(IpNet::to_string).collect::<Value>()},
     }));
     objects
 }
 
 /// `default/kubernetes`, by which pods find the API.
-fn api_service(range: Ipv4Net, advertised: Option<SocketAddr>) -> Vec<Value> {
+fn api_service(range: IpNet, servers: &[SocketAddr]) -> Vec<Value> {
     let metadata = |labels: Value| json!({"namespace": "default", "name": "kubernetes", "labels": labels});
-    let port = advertised.map_or(443, |address| address.port());
+    let port = servers.first().map_or(443, |address| address.port());
     let ports = json!([{"name": "https", "protocol": "TCP", "port": port}]);
-    let addresses: Vec<String> = advertised.iter().map(|address| address.ip().to_string()).collect();
-    let subsets = addresses.iter().map(|ip| json!({"addresses": [{"ip": ip}], "ports": ports}));
+    // A slice has one port for all of its endpoints.
+    let addresses: Vec<String> =
+        servers.iter().filter(|own| own.port() == port).map(|own| own.ip().to_string()).collect();
+    let listed: Value = addresses.iter().map(|ip| json!({"ip": ip})).collect();
+    let subsets = addresses.first().into_iter().map(|_| json!({"addresses": listed, "ports": ports}));
     let endpoints = addresses.iter().map(|ip| json!({"addresses": [ip], "conditions": {"ready": true}}));
     vec![
         json!({
             "apiVersion": "v1", "kind": "Service",
             "metadata": metadata(json!({"component": "apiserver", "provider": "kubernetes"})),
             "spec": {
-                "clusterIP": Ipv4Addr::from(range.network().to_bits() + 1).to_string(),
+                "clusterIP": gateway(range).to_string(),
                 "ports": [{"name": "https", "protocol": "TCP", "port": 443, "targetPort": port}],
             },
         }),

@@ -14,6 +14,7 @@ mod nodes;
 mod outbound;
 mod pipeline;
 mod policy_status;
+mod presence;
 mod resource_metrics;
 mod schema;
 mod tokens;

@@ -1,21 +1,21 @@
-//! HTTPS calls to other servers: webhooks, aggregated APIs and identity providers.
+//! HTTPS calls to other servers: nodes, webhooks, aggregated APIs and identity providers.
 
 use std::collections::HashMap;
 use std::error::Error;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use http::header;
 use http_body_util::{BodyExt, Limited};
+use keelson_api::addresses::SERVICE_NAME_LABEL;
 use keelson_api::admissionregistration::v1::WebhookClientConfig;
 use keelson_api::core::v1::Service;
 use keelson_api::discovery::v1::EndpointSlice;
 use keelson_api::meta::v1::ObjectMeta;
-use keelson_api::{Cluster, Str};
+use keelson_api::{ApiError, ApiResult, Cluster, Str};
 use parking_lot::Mutex;
 use reqwest::{Certificate, Client, Identity, RequestBuilder, Url};
 
-pub(crate) const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
 const LARGEST_ANSWER: usize = 32 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Pods come and go, and each has its pool of connections. Past this many, all start afresh.
@@ -90,13 +90,26 @@ impl Route {
             builder = builder.identity(Identity::from_pem(self.identity.as_bytes())?);
         }
         if self.is_direct {
-            builder = builder.no_proxy();
+            // Only HTTP/1.1 can switch protocols.
+            builder = builder.no_proxy().http1_only();
         }
         if let Some((name, address)) = &self.pinned {
             builder = builder.no_proxy().resolve(name, *address);
         }
         builder.build()
     }
+}
+
+/// Whoever may write a status must not be able to steer requests to the server's own machine or its metadata service.
+pub(crate) fn foreign_address(text: &str, port: Option<u16>) -> ApiResult<SocketAddr> {
+    let is_allowed = |ip: &IpAddr| match ip {
+        _ if ip.is_loopback() || ip.is_unspecified() || ip.is_multicast() => false,
+        IpAddr::V4(ip) => !ip.is_link_local(),
+        IpAddr::V6(ip) => !ip.is_unicast_link_local(),
+    };
+    let ip = text.parse::<IpAddr>().ok().map(|ip| ip.to_canonical()).filter(is_allowed);
+    let ip = ip.ok_or_else(|| ApiError::bad_request(format_args!("address not allowed: {text:?}")))?;
+    Ok(SocketAddr::new(ip, port.ok_or_else(|| ApiError::bad_request("there is no such port"))?))
 }
 
 /// The URL of a Service's port, and one ready endpoint of it. Going straight there needs no proxy on this machine.
@@ -157,4 +170,18 @@ pub(crate) fn explain(error: &(dyn Error + 'static)) -> String {
         .map(ToString::to_string)
         .collect::<Vec<_>>()
         .join(": ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_servers_own_surroundings_are_out_of_reach() {
+        let refused = ["", "127.0.0.1", "0.0.0.0", "169.254.0.1", "::1", "::ffff:127.0.0.1", "fe80::1"];
+        assert!(
+            refused.iter().all(|text| foreign_address(text, Some(80)).is_err())
+                && foreign_address("10.42.0.2", Some(80)).is_ok()
+        );
+    }
 }

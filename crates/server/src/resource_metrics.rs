@@ -1,8 +1,9 @@
 //! `metrics.k8s.io`, from the summaries of the nodes. An APIService for that group takes its place.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use http_body_util::BodyExt;
+use futures_util::future::join_all;
+use http_body_util::{BodyExt, Limited};
 use keelson_api::core::v1::{Node, Pod};
 use keelson_api::meta::v1::{APIResource, APIResourceList, ObjectMeta, TypeMeta};
 use keelson_api::{
@@ -15,6 +16,8 @@ use crate::pipeline::{Address, Pipeline};
 pub(crate) const GROUP: &str = "metrics.k8s.io";
 pub(crate) const VERSION: &str = "v1beta1";
 const API_VERSION: &str = "metrics.k8s.io/v1beta1";
+const NODE_PATIENCE: Duration = Duration::from_secs(10);
+const LARGEST_SUMMARY: usize = 32 << 20;
 const KINDS: [(&str, &str); 2] = [("nodes", "NodeMetrics"), ("pods", "PodMetrics")];
 
 pub(crate) fn resources() -> Arc<APIResourceList> {
@@ -42,7 +45,7 @@ fn each(list: &Value) -> &[Value] {
 impl Pipeline {
     pub(crate) fn serves_metrics_at(&self, group: &str, version: &str) -> bool {
         (group, version) == (GROUP, VERSION)
-            && !self.nodes.names().is_empty()
+            && !self.reachable_nodes().is_empty()
             && self.remote_api(group, version).is_none()
     }
 
@@ -68,10 +71,11 @@ impl Pipeline {
                 && labels.matches(&meta.labels)
                 && fields.matches(&value_of)
         };
-        let mut found = Vec::new();
-        for node in self.nodes.names() {
-            found.extend(self.measure(&node, kind).await?.into_iter().filter(|(meta, _)| is_wanted(meta)));
-        }
+        // A node that does not answer is left out, and does not take the others' metrics with it.
+        let nodes = self.reachable_nodes();
+        let answers = join_all(nodes.iter().map(|node| tokio::time::timeout(NODE_PATIENCE, self.measure(node, kind))));
+        let measured = answers.await.into_iter().flatten().flatten().flatten();
+        let mut found: Vec<_> = measured.filter(|(meta, _)| is_wanted(meta)).collect();
         found.sort_by_key(|(meta, _)| meta.key());
         let mut items = found.into_iter().map(|(ObjectMeta { name, namespace, labels, .. }, mut item)| {
             item["metadata"] = json::to_value(&ObjectMeta {
@@ -93,8 +97,12 @@ impl Pipeline {
     }
 
     async fn measure(&self, node: &Str, kind: &str) -> ApiResult<Vec<(ObjectMeta, Value)>> {
-        let answer = self.nodes.ask(node, "/stats/summary?only_cpu_and_memory=true", None).await?;
-        let bytes = answer.into_body().collect().await.map_err(ApiError::unavailable)?.to_bytes();
+        let answer = self.ask_node(node, "/stats/summary?only_cpu_and_memory=true", None).await?;
+        let bytes = Limited::new(answer.into_body(), LARGEST_SUMMARY)
+            .collect()
+            .await
+            .map_err(ApiError::unavailable)?
+            .to_bytes();
         let (summary, cluster): (Value, &dyn Cluster) =
             (serde_json::from_slice(&bytes).map_err(ApiError::internal)?, &self.catalog);
         let window = format!("{:.3}s", summary["windowSeconds"].as_f64().unwrap_or(0.0));
@@ -105,7 +113,8 @@ impl Pipeline {
             return Ok(Vec::from_iter(own));
         }
         let of_pod = |stats: &Value| {
-            let pod = cluster.get::<Pod>(stats["podRef"]["namespace"].as_str()?, stats["podRef"]["name"].as_str()?)?;
+            let pod = cluster.get::<Pod>(stats["podRef"]["namespace"].as_str()?, stats["podRef"]["name"].as_str()?);
+            let pod = pod.filter(|pod| pod.spec.node_name == *node)?;
             let containers =
                 each(&stats["containers"]).iter().map(|own| json!({"name": own["name"], "usage": usage(own)}));
             Some((pod.metadata.clone(), item("containers", containers.collect())))

@@ -16,6 +16,9 @@ pub trait Codec: Send + Sync {
 /// Orders writes and keeps them. It publishes each change to memory, in order, before it acknowledges the write.
 #[async_trait]
 pub trait Backend: Send + Sync {
+    /// Whether other processes write to it too.
+    fn is_shared(&self) -> bool;
+
     /// Compares and swaps. `value` is the encoded object, and empty for a deletion.
     async fn commit(&self, write: Write, value: Vec<u8>) -> Result<Arc<Change>, StoreError>;
 

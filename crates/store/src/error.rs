@@ -16,6 +16,11 @@ pub enum StoreError {
     Encoding(String),
     #[error("the database failed: {0}")]
     Database(String),
+    /// A write that ends so may have been made all the same.
+    #[error("etcd does not answer: {0}")]
+    Unreachable(String),
+    #[error("{0}")]
+    Unsuitable(String),
     #[error("another Keelson is using {}; stop it, or choose another --data-dir", .0.display())]
     InUse(PathBuf),
     #[error(

@@ -10,6 +10,36 @@ use crate::StoreError;
 const FORMAT: &str = "1";
 const FORMAT_FILE: &str = "format";
 const DATABASE_FILE: &str = "state.db";
+const PURPOSE_FILE: &str = "purpose";
+
+/// Where the objects of a folder's cluster are. Used for another, the folder would start an empty cluster, whose node
+/// would remove every pod.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Sqlite,
+    Etcd,
+    JoinedNode,
+}
+
+impl Purpose {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Sqlite => "sqlite",
+            Self::Etcd => "etcd",
+            Self::JoinedNode => "node",
+        }
+    }
+
+    fn remedy(self) -> &'static str {
+        match self {
+            Self::Sqlite => {
+                "holds a cluster in SQLite; run `keelson up` without --store, or move it with `keelson migrate`"
+            }
+            Self::Etcd => "belongs to a cluster in etcd; run `keelson up --store etcd`",
+            Self::JoinedNode => "belongs to a node that has joined a cluster; run `keelson join`",
+        }
+    }
+}
 
 pub struct DataFolder {
     path: PathBuf,
@@ -46,6 +76,35 @@ impl DataFolder {
     /// An absolute path.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// `None` for a folder that is new.
+    pub fn purpose(&self) -> Result<Option<Purpose>, StoreError> {
+        match fs::read_to_string(self.path.join(PURPOSE_FILE)) {
+            Ok(name) => [Purpose::Etcd, Purpose::JoinedNode]
+                .into_iter()
+                .find(|own| own.name() == name.trim())
+                .map(Some)
+                .ok_or_else(|| StoreError::UnknownFormat { path: self.path.clone(), found: name.trim().into() }),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Ok(self.database().exists().then_some(Purpose::Sqlite))
+            }
+            Err(cause) => Err(StoreError::Folder { path: self.path.clone(), cause: cause.to_string() }),
+        }
+    }
+
+    pub fn require(&self, wanted: Purpose) -> Result<(), StoreError> {
+        let Some(other) = self.purpose()?.filter(|own| *own != wanted) else { return Ok(()) };
+        Err(StoreError::Unsuitable(format!("{} {}, or choose another --data-dir", self.path.display(), other.remedy())))
+    }
+
+    /// A folder with a database says so by itself.
+    pub fn dedicate(&self, purpose: Purpose) -> Result<(), StoreError> {
+        if purpose == Purpose::Sqlite || self.purpose()? == Some(purpose) {
+            return Ok(());
+        }
+        write_atomically(&self.path.join(PURPOSE_FILE), format!("{}\n", purpose.name()).as_bytes())
+            .map_err(|cause| StoreError::Folder { path: self.path.clone(), cause: cause.to_string() })
     }
 
     pub(crate) fn database(&self) -> PathBuf {

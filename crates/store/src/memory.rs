@@ -20,7 +20,7 @@ pub(crate) struct Memory {
     revision: AtomicU64,
     compacted: AtomicU64,
     /// Where the back end stood when it was opened. Memory holds no change from before.
-    start: Revision,
+    start: AtomicU64,
 }
 
 /// The objects of one resource.
@@ -73,7 +73,12 @@ pub struct Page {
 
 impl Memory {
     pub(crate) fn new(start: Revision, compacted: Revision) -> Self {
-        Self { collections: RwLock::default(), revision: start.into(), compacted: compacted.into(), start }
+        Self {
+            collections: RwLock::default(),
+            revision: start.into(),
+            compacted: compacted.into(),
+            start: start.into(),
+        }
     }
 
     pub(crate) fn revision(&self) -> Revision {
@@ -88,7 +93,7 @@ impl Memory {
         if let Some(collection) = self.collections.read().get(name) {
             return collection.clone();
         }
-        let state = RwLock::new(State { floor: self.start, ..State::default() });
+        let state = RwLock::new(State { floor: self.start.load(Ordering::SeqCst), ..State::default() });
         let empty = Collection { name: name.into(), state, changed: watch::Sender::new(()) };
         self.collections.write().entry(name.into()).or_insert_with(|| Arc::new(empty)).clone()
     }
@@ -98,9 +103,26 @@ impl Memory {
         self.collection(collection).state.write().objects.insert(object.meta().key(), object);
     }
 
+    pub(crate) fn collections(&self) -> Vec<Arc<Collection>> {
+        self.collections.read().values().cloned().collect()
+    }
+
+    /// Takes the state of `fresh`, after the changes that led there were missed. Every watcher must start again.
+    pub(crate) fn reset_to(&self, fresh: &Self) {
+        let revision = fresh.revision();
+        [&self.start, &self.compacted].iter().for_each(|own| own.store(revision, Ordering::SeqCst));
+        fresh.collections().iter().for_each(|loaded| drop(self.collection(loaded.name())));
+        for collection in self.collections() {
+            let objects = std::mem::take(&mut fresh.collection(collection.name()).state.write().objects);
+            *collection.state.write() = State { objects, floor: revision, ..State::default() };
+            collection.wake_watchers();
+        }
+        self.revision.store(revision, Ordering::SeqCst);
+    }
+
     /// Notes that renewals in this collection may have been lost before the start.
     pub(crate) fn mark_unrecorded(&self, collection: &str) {
-        self.collection(collection).state.write().unrecorded = self.start;
+        self.collection(collection).state.write().unrecorded = self.start.load(Ordering::SeqCst);
     }
 
     /// Applies the next change. [`Collection::wake_watchers`] follows, once for a batch.

@@ -2,14 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
+use crate::etcd::{self, Etcd, EtcdSettings};
 use crate::memory::{Memory, Undo};
 use crate::sqlite::Sqlite;
 use crate::{
     Backend, Change, Codec, Collection, Cursor, DataFolder, Mutation, Page, Revision, Scan, StoreError, Write,
 };
 
-/// etcd's limit, so that what one back end holds fits the other.
-const MAX_VALUE_BYTES: usize = 1536 * 1024;
+/// etcd's limit for a request, less room for the rest of ours, so that what one back end holds fits the other.
+const MAX_VALUE_BYTES: usize = 1532 * 1024;
 
 #[derive(Clone)]
 pub struct Store {
@@ -23,6 +24,23 @@ impl Store {
     pub fn open_sqlite(folder: &DataFolder, codec: Arc<dyn Codec>) -> Result<Self, StoreError> {
         let (backend, memory) = Sqlite::open(&folder.database(), codec.clone())?;
         Ok(Self { memory, backend: Arc::new(backend), codec })
+    }
+
+    /// Reads the present state into memory, and follows it for as long as the store lives. An empty etcd becomes ours.
+    pub async fn open_etcd(settings: &EtcdSettings, codec: Arc<dyn Codec>) -> Result<Self, StoreError> {
+        let (backend, memory) = Etcd::open(settings, codec.clone()).await?;
+        Ok(Self { memory, backend: Arc::new(backend), codec })
+    }
+
+    /// Copies the present state into an etcd that holds no cluster, and says how many objects that was. Nobody may write
+    /// meanwhile.
+    pub async fn copy_to_etcd(&self, settings: &EtcdSettings) -> Result<usize, StoreError> {
+        etcd::import(settings, &self.memory, &*self.codec).await
+    }
+
+    /// Whether other servers write to it too.
+    pub fn is_shared(&self) -> bool {
+        self.backend.is_shared()
     }
 
     pub fn collection(&self, name: &str) -> Arc<Collection> {

@@ -2,13 +2,16 @@
 #![allow(clippy::unwrap_used)]
 
 use std::collections::BTreeMap;
-use std::{fs, sync::Arc};
+use std::{fs, net::TcpStream, process::Command, sync::Arc};
 
 use keelson_api::core::v1::ConfigMap;
 use keelson_api::meta::v1::ObjectMeta;
 use keelson_api::{Object, ObjectKey, Shared, json};
-use keelson_store::{Codec, DataFolder, Mutation, Revision, Scan, Store, StoreError, Write};
+use keelson_grpc::Trust;
+use keelson_store::{Codec, DataFolder, EtcdSettings, Mutation, Revision, Scan, Store, StoreError, Write};
+use keelson_testbed::{EtcdCluster, Host, in_host, wait_until};
 use tempfile::TempDir;
+use tokio::runtime::Runtime;
 
 struct Json;
 
@@ -21,6 +24,63 @@ impl Codec for Json {
         Ok(Box::new(json::parse::<ConfigMap>(bytes).map_err(|error| error.to_string())?))
     }
 }
+
+enum Place {
+    Sqlite(TempDir),
+    Etcd(EtcdSettings),
+}
+
+impl Place {
+    async fn open(&self) -> Store {
+        match self {
+            Self::Sqlite(folder) => open(folder),
+            Self::Etcd(settings) => Store::open_etcd(settings, Arc::new(Json)).await.unwrap(),
+        }
+    }
+}
+
+fn with_etcd(test: impl AsyncFnOnce(EtcdSettings)) {
+    EtcdCluster::fetch();
+    in_host(|| {
+        let cluster = EtcdCluster::new(&[Host::ADDRESS]);
+        let words = cluster.member(Host::ADDRESS);
+        let mut member = Command::new(&words[0]).args(&words[1..]).spawn().unwrap();
+        wait_until("etcd to listen", || TcpStream::connect((Host::ADDRESS, 2379)).is_ok());
+        let [authorities, certificate, key] = cluster.files().map(|file| fs::read(file).unwrap());
+        let trust = Trust { authorities, identity: Some((certificate, key)) };
+        Runtime::new().unwrap().block_on(test(EtcdSettings {
+            servers: cluster.urls(),
+            trust,
+            keys_fingerprint: "ours".into(),
+        }));
+        member.kill().and_then(|()| member.wait()).unwrap();
+    });
+}
+
+macro_rules! on_both {
+    ($($name:ident),*) => {$(
+        mod $name {
+            use super::*;
+
+            #[test]
+            fn sqlite() {
+                Runtime::new().unwrap().block_on($name(&Place::Sqlite(TempDir::new().unwrap())));
+            }
+
+            #[test]
+            fn etcd() {
+                with_etcd(async |settings| $name(&Place::Etcd(settings)).await);
+            }
+        }
+    )*};
+}
+
+on_both!(
+    of_racing_writers_exactly_one_wins_each_round,
+    snapshots_and_watches_agree_with_a_model_across_compaction_and_restart,
+    compacting_everything_keeps_the_revision_and_the_deletions,
+    a_bookmark_passes_other_collections_but_no_unread_change
+);
 
 fn open(folder: &TempDir) -> Store {
     Store::open_sqlite(&DataFolder::open(folder.path()).unwrap(), Arc::new(Json)).unwrap()
@@ -61,10 +121,10 @@ async fn read(store: &Store, namespace: &str, at: Revision) -> Result<Vec<(Objec
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn of_racing_writers_exactly_one_wins_each_round() {
-    let (folder, key) = (TempDir::new().unwrap(), ObjectKey::new("", "a"));
-    let (store, mut expected) = (open(&folder), None);
+async fn of_racing_writers_exactly_one_wins_each_round(place: &Place) {
+    let key = ObjectKey::new("", "a");
+    let (store, mut expected) = (place.open().await, None);
+    let start = store.revision();
     for _ in 0..20 {
         let mut racers = tokio::task::JoinSet::new();
         for _ in 0..8 {
@@ -75,16 +135,15 @@ async fn of_racing_writers_exactly_one_wins_each_round() {
         assert_eq!(lost, vec![Err(StoreError::Conflict); 7]);
         expected = won[0].clone().ok();
     }
-    assert_eq!(store.revision(), 21);
+    assert_eq!(store.revision(), start + 20);
 }
 
 /// Values are large enough that most of the history has left memory.
-#[tokio::test]
-async fn snapshots_and_watches_agree_with_a_model_across_compaction_and_restart() {
-    let (folder, mut random) = (TempDir::new().unwrap(), fastrand::Rng::with_seed(3));
-    let mut store = open(&folder);
+async fn snapshots_and_watches_agree_with_a_model_across_compaction_and_restart(place: &Place) {
+    let mut random = fastrand::Rng::with_seed(3);
+    let mut store = place.open().await;
     let mut states = BTreeMap::from([(store.revision(), BTreeMap::<ObjectKey, Revision>::new())]);
-    for step in 0..300 {
+    for step in 0..301 - store.revision() {
         let mut state = states.values().next_back().unwrap().clone();
         let key = ObjectKey::new(random.choice(["a", "a-b", "b"]).unwrap(), &random.u8(..6).to_string());
         let expected = state.remove(&key);
@@ -97,7 +156,7 @@ async fn snapshots_and_watches_agree_with_a_model_across_compaction_and_restart(
         states.insert(revision, state);
         match step {
             150 => store.compact(100).await.unwrap(),
-            200 => store = open(&folder),
+            200 => store = place.open().await,
             _ => {}
         }
     }
@@ -125,15 +184,26 @@ async fn snapshots_and_watches_agree_with_a_model_across_compaction_and_restart(
     }
 }
 
-#[tokio::test]
-async fn compacting_everything_keeps_the_revision_and_the_deletions() {
-    let (folder, key) = (TempDir::new().unwrap(), ObjectKey::new("", "a"));
-    let store = open(&folder);
+async fn compacting_everything_keeps_the_revision_and_the_deletions(place: &Place) {
+    let key = ObjectKey::new("", "a");
+    let store = place.open().await;
     let created = write(&store, &key, None, Mutation::Put(object(&key, ""))).await.unwrap();
     let deleted = write(&store, &key, Some(created), Mutation::Delete).await.unwrap();
     store.compact(deleted).await.unwrap();
-    let store = open(&folder);
+    let store = place.open().await;
     assert_eq!((store.revision(), store.collection("c").count()), (deleted, 0));
+}
+
+async fn a_bookmark_passes_other_collections_but_no_unread_change(place: &Place) {
+    let key = ObjectKey::new("", "a");
+    let store = place.open().await;
+    let start = store.revision();
+    let [mut busy, mut quiet] = ["c", "other"].map(|name| store.watch(store.collection(name), start));
+    write(&store, &key, None, Mutation::Put(object(&key, ""))).await.unwrap();
+    assert_eq!((busy.bookmark(), quiet.bookmark()), (start, start + 1));
+    let too_large = write(&store, &key, Some(start + 1), Mutation::Put(object(&key, &"x".repeat(2 << 20)))).await;
+    assert!(matches!(too_large, Err(StoreError::TooLarge { .. })));
+    write(&store, &key, Some(start + 1), Mutation::Put(object(&key, &"x".repeat(1531 << 10)))).await.unwrap();
 }
 
 #[tokio::test]
@@ -157,15 +227,52 @@ async fn a_lost_renewal_reuses_no_revision_and_expires_watches() {
     assert_eq!(open(&folder).collection("c").count(), 0);
 }
 
-#[tokio::test]
-async fn a_bookmark_passes_other_collections_but_no_unread_change() {
-    let (folder, key) = (TempDir::new().unwrap(), ObjectKey::new("", "a"));
-    let store = open(&folder);
-    let (mut busy, mut quiet) = (store.watch(store.collection("c"), 1), store.watch(store.collection("other"), 1));
-    write(&store, &key, None, Mutation::Put(object(&key, ""))).await.unwrap();
-    assert_eq!((busy.bookmark(), quiet.bookmark()), (1, 2));
-    let too_large = write(&store, &key, Some(2), Mutation::Put(object(&key, &"x".repeat(2 << 20)))).await;
-    assert!(matches!(too_large, Err(StoreError::TooLarge { .. })));
+#[test]
+fn each_store_on_one_etcd_reads_what_another_has_written() {
+    with_etcd(async |settings| {
+        let (place, key, mut expected) = (Place::Etcd(settings), ObjectKey::new("", "a"), None);
+        let stores = [place.open().await, place.open().await];
+        for round in 0..100 {
+            let (writer, reader) = (&stores[round % 2], &stores[1 - round % 2]);
+            let put = || Mutation::Put(object(&key, &round.to_string()));
+            let written = write(writer, &key, expected, put()).await.unwrap();
+            if round % 3 == 0 {
+                assert_eq!(write(reader, &key, expected, put()).await, Err(StoreError::Conflict));
+            } else {
+                reader.barrier().await.unwrap();
+            }
+            assert_eq!(text(&reader.collection("c").get(&key).unwrap()), round.to_string());
+            expected = Some(written);
+        }
+    });
+}
+
+#[test]
+fn a_copy_in_etcd_carries_on_above_the_old_revisions_and_belongs_to_its_keys() {
+    with_etcd(async |settings| {
+        let folder = TempDir::new().unwrap();
+        let (old, keys) =
+            (open(&folder), Vec::from_iter((0..600).map(|number| ObjectKey::new("n", &number.to_string()))));
+        for key in &keys {
+            write(&old, key, None, Mutation::Put(object(key, &key.name))).await.unwrap();
+        }
+        assert_eq!(old.copy_to_etcd(&settings).await, Ok(600));
+        assert!(old.copy_to_etcd(&settings).await.unwrap_err().to_string().contains("already"));
+
+        let new = Store::open_etcd(&settings, Arc::new(Json)).await.unwrap();
+        for key in &keys {
+            let copy = new.collection("c").get(key).unwrap();
+            assert!(text(&copy) == key.name && copy.meta().revision() > old.revision());
+        }
+        assert!(matches!(
+            new.watch(new.collection("c"), old.revision()).next().await,
+            Err(StoreError::Compacted { .. })
+        ));
+        assert_eq!(write(&new, &keys[0], Some(old.revision()), Mutation::Delete).await, Err(StoreError::Conflict));
+        let stranger =
+            Store::open_etcd(&EtcdSettings { keys_fingerprint: "theirs".into(), ..settings }, Arc::new(Json)).await;
+        assert!(stranger.err().unwrap().to_string().contains("other keys"));
+    });
 }
 
 #[test]

@@ -3,6 +3,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::Ipv4Addr;
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -19,7 +20,7 @@ const INSIDE: &str = "KEELSON_TEST_HOST";
 /// Everything in it ends and is removed when this value is dropped or the test process dies.
 pub struct Host {
     keeper: Child,
-    init_pid: u32,
+    pub(crate) init_pid: u32,
     scratch: PathBuf,
     /// The cgroups that commands join, one in each hierarchy.
     cgroups: Vec<PathBuf>,
@@ -30,6 +31,10 @@ impl Host {
     pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 168, 99, 1);
 
     pub fn start() -> Self {
+        Self::start_as(Self::NAME, Self::ADDRESS)
+    }
+
+    pub(crate) fn start_as(name: &str, address: Ipv4Addr) -> Self {
         assert!(rustix::process::geteuid().is_root(), "this test makes namespaces: run it as root");
         for package in ["busybox-static", "docker-registry"] {
             debian_package(package);
@@ -43,8 +48,8 @@ impl Host {
             .args(["-c", include_str!("host.sh"), "host"])
             .arg(&scratch)
             .args(&roots)
-            .env("HOST_NAME", Self::NAME)
-            .env("HOST_ADDRESS", Self::ADDRESS.to_string())
+            .env("HOST_NAME", name)
+            .env("HOST_ADDRESS", address.to_string())
             // Out of reach of Ctrl-C, so that it lives to clean up.
             .process_group(0)
             .stdin(Stdio::piped())
@@ -69,6 +74,22 @@ impl Host {
             command.env_remove(proxy).env_remove(proxy.to_uppercase());
         }
         command
+    }
+
+    /// Sockets that `work` opens belong to this host's network.
+    pub fn in_network<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        let namespace = fs::File::open(format!("/proc/{}/ns/net", self.init_pid)).expect("open the host's network");
+        let enter = || {
+            rustix::thread::move_into_link_name_space(namespace.as_fd(), None).expect("enter the host's network");
+            work()
+        };
+        std::thread::scope(|scope| scope.spawn(enter).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+
+    /// Runs a script that must succeed, and gives what it printed.
+    #[track_caller]
+    pub fn shell(&self, script: &str) -> String {
+        crate::run(self.command("sh").args(["-ec", script]))
     }
 
     /// A folder that has the same path inside and outside, and goes with the host.

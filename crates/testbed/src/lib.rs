@@ -2,18 +2,24 @@
 //! registry on loopback. It needs root, and panics on failure as a test should.
 
 mod containerd;
+mod daemon;
 mod debian;
+mod etcd;
 mod host;
 mod image;
+mod lan;
 mod registry;
 mod wait;
 
 use std::process::Command;
 
 pub use containerd::Containerd;
+pub use daemon::Daemon;
 pub use debian::debian_package;
+pub use etcd::EtcdCluster;
 pub use host::{Host, in_host, this_test};
 pub use image::{Compression, Layer, TestImage};
+pub use lan::Lan;
 pub use registry::Registry;
 pub use wait::{wait_for, wait_until};
 

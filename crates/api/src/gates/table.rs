@@ -77,7 +77,7 @@ pub(super) const GATES: &[Gate] = &[
     gate(Built, "LocalStorageCapacityIsolation", Always, "limits on ephemeral storage are enforced"),
     gate(Built, "PodReadinessGates", Always, "extra conditions hold back a pod's readiness"),
     gate(Built, "PodShareProcessNamespace", Always, "a pod's containers can see each other's processes"),
-    gate(Unbuilt, "RotateKubeletClientCertificate", Always, "nodes renew their credentials"),
+    gate(Built, "RotateKubeletClientCertificate", Always, "nodes renew their credentials"),
     gate(Built, "RunAsGroup", Always, "containers choose their primary group"),
     gate(Built, "RuntimeClass", Always, "pods choose a runtime handler and pay its overhead"),
     gate(Built, "SupportPodPidsLimit", Always, "a pod's number of processes is limited"),
@@ -115,8 +115,8 @@ pub(super) const GATES: &[Gate] = &[
     gate(Unbuilt, "MountContainers", Replaced, "each CSI driver carries the mount tools that it needs"),
 
     // Networking
-    gate(Unbuilt, "SCTPSupport", Always, "ports may use SCTP"),
-    gate(Unbuilt, "ServiceNodeExclusion", Always, "a label keeps a node out of load balancers"),
+    gate(Built, "SCTPSupport", Always, "ports may use SCTP"),
+    gate(Built, "ServiceNodeExclusion", Always, "a label keeps a node out of load balancers"),
     gate(Built, "SupportIPVSProxyMode", Replaced,
         "Services use nftables maps, whose lookups do not slow down as Services are added"),
 ];

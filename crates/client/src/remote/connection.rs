@@ -1,46 +1,69 @@
-//! HTTP/2 connections to one server, opened when needed and again when lost.
+//! HTTP/2 connections to the API, opened when needed and again when lost, to another server if there is one.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
-use http::{HeaderValue, Request, Response};
+use http::{HeaderValue, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use tokio::{net::TcpStream, sync::Mutex, time::timeout};
+use parking_lot::Mutex;
+use rustix::net::Shutdown;
+use rustls::ClientConfig;
+use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout};
 use tokio_rustls::TlsConnector;
 
 use super::carrier::{Body, Carrier, Failure};
-use super::kubeconfig::{Settings, Token};
 use super::request::Call;
+use super::settings::{Settings, Token, tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const PING_INTERVAL: Duration = Duration::from_secs(30);
-const PING_TIMEOUT: Duration = Duration::from_secs(15);
+/// When there is another server to try.
+const HASTY_CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// Short enough for a node to find another server before its lease runs out.
+const PING_INTERVAL: Duration = Duration::from_secs(5);
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
 /// Servers allow at least 100. A request beyond their limit would wait for a watch to end.
 const STREAMS_PER_CONNECTION: usize = 96;
 
+type Address = (String, u16);
+
 pub struct Server {
     pub settings: Settings,
-    links: Mutex<Vec<Link>>,
+    pool: Mutex<Pool>,
+    /// Held while dialling. It keeps the last failure, which all who waited meanwhile share.
+    dialling: tokio::sync::Mutex<Option<(Instant, String)>>,
+}
+
+struct Pool {
+    tls: Arc<ClientConfig>,
+    /// The first is the one in use.
+    addresses: Vec<Address>,
+    links: Vec<Link>,
 }
 
 /// Each copy beyond the pool's own stands for one stream.
-#[derive(Clone)]
-struct Link(Arc<SendRequest<Full<Bytes>>>);
+type Link = Arc<Connection>;
+
+struct Connection {
+    sender: SendRequest<Full<Bytes>>,
+    address: Address,
+    socket: std::os::fd::OwnedFd,
+}
 
 #[async_trait]
 impl Carrier for Server {
     fn destination(&self) -> String {
-        format!("the API server at {}", self.settings.url)
+        format!("the API server at {}", self.settings.url.text)
     }
 
     async fn send(&self, call: &Call) -> Result<Response<Body>, Failure> {
         let mut request = Request::builder()
             .method(&call.method)
-            .uri(format!("{}{}", self.settings.url, call.path))
+            .uri(format!("{}{}", self.settings.url.text, call.path))
             .header(ACCEPT, call.accept)
             .header(USER_AGENT, concat!("keelson/", env!("CARGO_PKG_VERSION")));
         if let Some(token) = &self.settings.token {
@@ -51,7 +74,10 @@ impl Carrier for Server {
             None => request.body(Full::default())?,
         };
         let link = self.link().await?;
-        let response = SendRequest::clone(&link.0).send_request(request).await?;
+        let response = link.sender.clone().send_request(request).await?;
+        if response.status() == StatusCode::SERVICE_UNAVAILABLE {
+            self.leave(&link.address);
+        }
         // The body holds the link, since it occupies a stream for as long as it lives.
         let holding = move |error| {
             let _ = &link;
@@ -63,25 +89,77 @@ impl Carrier for Server {
 
 impl Server {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, links: Mutex::default() }
+        let addresses = vec![(settings.url.host.clone(), settings.url.port)];
+        let pool = Pool { tls: settings.tls.clone(), addresses, links: Vec::new() }.into();
+        Self { settings, pool, dialling: Default::default() }
+    }
+
+    pub fn set_identity(&self, identity: &[u8]) -> Result<(), String> {
+        let (tls, mut pool) = (tls(&self.settings.authority_pem, Some(identity))?, self.pool.lock());
+        // Watches go on to their end on the old connections.
+        (pool.tls, pool.links) = (tls, Vec::new());
+        Ok(())
+    }
+
+    pub fn set_fallbacks(&self, servers: &[SocketAddr]) {
+        let (url, mut pool) = (&self.settings.url, self.pool.lock());
+        let others = servers.iter().map(|server| (server.ip().to_string(), server.port()));
+        pool.addresses.truncate(1);
+        for address in others.chain([(url.host.clone(), url.port)]) {
+            if !pool.addresses.contains(&address) {
+                pool.addresses.push(address);
+            }
+        }
+    }
+
+    /// Turns to the next server, if this one is in use and there is another. The watches on it must end too.
+    fn leave(&self, address: &Address) {
+        let mut pool = self.pool.lock();
+        if pool.addresses.len() > 1 && pool.addresses[0] == *address {
+            pool.addresses.rotate_left(1);
+            pool.links.drain(..).for_each(|link| _ = rustix::net::shutdown(&link.socket, Shutdown::Both));
+        }
+    }
+
+    fn open_link(&self) -> Option<Link> {
+        let mut pool = self.pool.lock();
+        pool.links.retain(|link| !link.sender.is_closed());
+        pool.links.iter().find(|link| Arc::strong_count(link) <= STREAMS_PER_CONNECTION).cloned()
     }
 
     async fn link(&self) -> Result<Link, Failure> {
-        let mut links = self.links.lock().await;
-        links.retain(|link| !link.0.is_closed());
-        if let Some(link) = links.iter().find(|link| Arc::strong_count(&link.0) <= STREAMS_PER_CONNECTION) {
-            return Ok(link.clone());
+        if let Some(link) = self.open_link() {
+            return Ok(link);
         }
-        let link = timeout(CONNECT_TIMEOUT, self.dial()).await.map_err(|_| "the connection attempt timed out")??;
-        links.push(link.clone());
-        Ok(link)
+        let (asked, mut last_failure) = (Instant::now(), self.dialling.lock().await);
+        if let Some(link) = self.open_link() {
+            return Ok(link);
+        }
+        if let Some((_, why)) = last_failure.as_ref().filter(|(when, _)| *when > asked) {
+            return Err(why.as_str().into());
+        }
+        let (addresses, mut why) = (self.pool.lock().addresses.clone(), String::new());
+        let patience = if addresses.len() > 1 { HASTY_CONNECT_TIMEOUT } else { CONNECT_TIMEOUT };
+        for address in addresses {
+            match timeout(patience, self.dial(&address)).await {
+                Ok(Ok(link)) => {
+                    self.pool.lock().links.push(link.clone());
+                    return Ok(link);
+                }
+                Ok(Err(error)) => why = error.to_string(),
+                Err(_) => why = "the connection attempt timed out".into(),
+            }
+            self.leave(&address);
+        }
+        *last_failure = Some((Instant::now(), why.clone()));
+        Err(why.into())
     }
 
-    async fn dial(&self) -> Result<Link, Failure> {
-        let Settings { host, port, server_name, tls, .. } = &self.settings;
-        let socket = TcpStream::connect((host.as_str(), *port)).await?;
-        socket.set_nodelay(true)?;
-        let secured = TlsConnector::from(tls.clone()).connect(server_name.clone(), socket).await?;
+    async fn dial(&self, address: &Address) -> Result<Link, Failure> {
+        let stream = TcpStream::connect(address).await?;
+        stream.set_nodelay(true)?;
+        let (socket, tls) = (rustix::io::fcntl_dupfd_cloexec(&stream, 0)?, self.pool.lock().tls.clone());
+        let secured = TlsConnector::from(tls).connect(self.settings.server_name.clone(), stream).await?;
         if secured.get_ref().1.alpn_protocol() != Some(b"h2") {
             return Err("it does not offer HTTP/2; enable that on it and on any proxy before it".into());
         }
@@ -94,7 +172,7 @@ impl Server {
             .await?;
         // Its failure reaches the requests that it carries.
         tokio::spawn(connection);
-        Ok(Link(Arc::new(sender)))
+        Ok(Arc::new(Connection { sender, address: address.clone(), socket }))
     }
 }
 

@@ -1,14 +1,12 @@
 //! Reads the current context of a kubeconfig file. What it cannot honour, it refuses.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use http::Uri;
 use keelson_api::yaml;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject};
-use rustls::{ClientConfig, RootCertStore};
 use serde_json::Value;
+
+use super::settings::{Settings, Token};
 
 const CREDENTIALS: &str = "use a client certificate or a token";
 /// The part, the setting, and the remedy.
@@ -30,22 +28,6 @@ const UNSUPPORTED: [(&str, &str, &str); 10] = [
 pub struct KubeconfigError {
     path: PathBuf,
     fault: String,
-}
-
-pub struct Settings {
-    /// With no slash at the end.
-    pub url: String,
-    pub host: String,
-    pub port: u16,
-    pub server_name: ServerName<'static>,
-    pub authority_pem: String,
-    pub tls: Arc<ClientConfig>,
-    pub token: Option<Token>,
-}
-
-pub enum Token {
-    Given(String),
-    File(PathBuf),
 }
 
 pub fn load(path: &Path) -> Result<Settings, KubeconfigError> {
@@ -70,28 +52,19 @@ fn parse(text: &[u8], folder: &Path) -> Result<Settings, String> {
         }
     }
 
-    let url = setting(cluster, "server").unwrap_or_default().trim_end_matches('/');
-    let uri = url.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("https") && uri.query().is_none());
-    let authority = uri.as_ref().and_then(Uri::authority);
-    let authority = authority.ok_or_else(|| format!("the server {url:?} is not a URL such as https://host:6443"))?;
-    let host = authority.host().trim_matches(['[', ']']).to_owned();
-    let name = setting(cluster, "tls-server-name").unwrap_or(&host);
-    let server_name = ServerName::try_from(name.to_owned()).map_err(|_| format!("{name:?} is not a server's name"))?;
+    let address = setting(cluster, "server").unwrap_or_default().parse()?;
     let token_file = setting(user, "tokenFile").map(|file| Token::File(folder.join(file)));
     let token = token_file.or_else(|| setting(user, "token").map(|token| Token::Given(token.into())));
     let trusted = pem(cluster, "certificate-authority", folder)?;
     let trusted =
         trusted.ok_or("the cluster has no certificate-authority; add one, since the system's are not used")?;
-    let (tls, authority_pem) = (Arc::new(tls(&trusted, user, folder)?), String::from_utf8_lossy(&trusted).into());
-    Ok(Settings {
-        url: url.into(),
-        port: authority.port_u16().unwrap_or(443),
-        host,
-        server_name,
-        authority_pem,
-        tls,
-        token,
-    })
+    let identity = match (pem(user, "client-certificate", folder)?, pem(user, "client-key", folder)?) {
+        (Some(chain), Some(key)) => Some([chain, key].join(&b'\n')),
+        (None, None) => None,
+        _ => return Err("the user needs both a client-certificate and a client-key, or neither".into()),
+    };
+    let (authority_pem, name) = (String::from_utf8_lossy(&trusted), setting(cluster, "tls-server-name"));
+    Settings::new(address, name, &authority_pem, identity.as_deref(), token)
 }
 
 fn setting<'a>(part: &'a Value, name: &str) -> Option<&'a str> {
@@ -116,33 +89,6 @@ fn pem(part: &Value, name: &str, folder: &Path) -> Result<Option<Vec<u8>>, Strin
         std::fs::read(&path).map_err(|error| format!("cannot read the {name} {}: {error}", path.display()))
     };
     setting(part, name).map(|file| read(folder.join(file))).transpose()
-}
-
-fn certificates(pem: &[u8], name: &str) -> Result<Vec<CertificateDer<'static>>, String> {
-    let parsed = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().ok();
-    parsed.filter(|chain| !chain.is_empty()).ok_or_else(|| format!("the {name} holds no certificate in PEM form"))
-}
-
-fn tls(authority: &[u8], user: &Value, folder: &Path) -> Result<ClientConfig, String> {
-    let mut roots = RootCertStore::empty();
-    for certificate in certificates(authority, "certificate-authority")? {
-        roots.add(certificate).map_err(|error| format!("the certificate-authority is unusable: {error}"))?;
-    }
-    #[allow(deprecated, reason = "ring is the one provider of this project")]
-    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let builder = builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
-    let builder = builder.with_root_certificates(roots);
-    let mut config = match (pem(user, "client-certificate", folder)?, pem(user, "client-key", folder)?) {
-        (Some(chain), Some(key)) => {
-            let key = PrivateKeyDer::from_pem_slice(&key).map_err(|_| "the client-key holds no key in PEM form")?;
-            let authenticated = builder.with_client_auth_cert(certificates(&chain, "client-certificate")?, key);
-            authenticated.map_err(|error| format!("the client-certificate and client-key are unusable: {error}"))?
-        }
-        (None, None) => builder.with_no_client_auth(),
-        _ => return Err("the user needs both a client-certificate and a client-key, or neither".into()),
-    };
-    config.alpn_protocols = vec![b"h2".to_vec()];
-    Ok(config)
 }
 
 #[cfg(test)]

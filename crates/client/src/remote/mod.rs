@@ -7,10 +7,11 @@ mod connection;
 mod discovery;
 mod kubeconfig;
 mod request;
+mod settings;
 mod watch;
 mod wire;
 
-use std::{path::Path, sync::Arc};
+use std::{net::SocketAddr, path::Path, sync::Arc};
 
 use async_trait::async_trait;
 use http::Method;
@@ -24,22 +25,37 @@ use self::connection::Server;
 pub use self::kubeconfig::KubeconfigError;
 pub use self::request::Call;
 use self::request::JSON;
+pub use self::settings::{ServerUrl, Settings, Token};
 use self::watch::Stream;
 use crate::{Client, Discovered, Listing, Patch, Selection, Target, Transport, Watch};
 
 const PAGE_SIZE: &str = "500";
 
-/// The current context of a kubeconfig file. Its clients share connections, which the first call opens.
+/// One user's way to one cluster. Its clients share connections, which the first call opens.
 #[derive(Clone)]
 pub struct Connector(Arc<Server>);
 
 impl Connector {
     pub fn load(kubeconfig: &Path) -> Result<Self, KubeconfigError> {
-        Ok(Self(Arc::new(Server::new(kubeconfig::load(kubeconfig)?))))
+        kubeconfig::load(kubeconfig).map(Self::new)
+    }
+
+    pub fn new(settings: Settings) -> Self {
+        Self(Arc::new(Server::new(settings)))
+    }
+
+    /// A renewed certificate and its key, in PEM.
+    pub fn set_identity(&self, identity: &str) -> Result<(), String> {
+        self.0.set_identity(identity.as_bytes())
+    }
+
+    /// Other servers of the same cluster, for when the one in use fails.
+    pub fn set_fallbacks(&self, servers: &[SocketAddr]) {
+        self.0.set_fallbacks(servers);
     }
 
     pub fn url(&self) -> &str {
-        &self.0.settings.url
+        &self.0.settings.url.text
     }
 
     pub fn authority_pem(&self) -> &str {

@@ -1,9 +1,10 @@
-//! Approves nodes' requests for client certificates, signs approved requests, and removes old ones.
+//! Approves nodes' requests for certificates, signs approved requests, and removes old ones.
 
 mod signers;
 
 use std::sync::Arc;
 
+use keelson_api::addresses::node_server_name;
 use keelson_api::authorization::v1::ResourceAttributes;
 use keelson_api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestCondition as Condition};
 use keelson_api::meta::v1::DeleteOptions;
@@ -20,6 +21,7 @@ const PENDING_SECONDS: i64 = 24 * 3600;
 /// The binding that lets a node join may come after its request.
 const REVIEW_AGAIN_SECONDS: i64 = 30;
 
+#[derive(Clone)]
 pub struct Signer {
     pub authority: Arc<Authority>,
     /// A request can ask for less.
@@ -48,10 +50,11 @@ fn has(request: &CertificateSigningRequest, types: &[&str]) -> bool {
     request.status.conditions.iter().any(|condition| types.contains(&condition.type_.as_str()))
 }
 
-/// For an undecided request for a node's client certificate, whether RBAC lets its author have one unasked.
+/// For an undecided request for a node's certificate, whether its author may have it unasked.
 async fn is_entitled(client: &Client, request: &CertificateSigningRequest) -> ApiResult<Option<bool>> {
     let spec = &request.spec;
-    let is_open = spec.signer_name == signers::NODE_CLIENT && !has(request, &["Approved", "Denied", "Failed"]);
+    let is_open = [signers::NODE_CLIENT, signers::NODE_SERVING].contains(&spec.signer_name.as_str())
+        && !has(request, &["Approved", "Denied", "Failed"]);
     let Some(asked) = is_open.then(|| signers::examine(spec).ok()).flatten() else { return Ok(None) };
     let renews = asked.common_name == spec.username;
     let author = User {
@@ -60,6 +63,11 @@ async fn is_entitled(client: &Client, request: &CertificateSigningRequest) -> Ap
         groups: spec.groups.clone(),
         extra: spec.extra.clone(),
     };
+    if spec.signer_name == signers::NODE_SERVING {
+        // A node could lie about its addresses, so a request for any but its own special name waits for a person.
+        let is_own = author.as_node().is_some_and(|node| renews && asked.sole_host == Some(node_server_name(node)));
+        return Ok(is_own.then_some(true));
+    }
     for subresource in renews.then_some("selfnodeclient").into_iter().chain(["nodeclient"]) {
         let resource = CertificateSigningRequest::resource();
         let (group, resource, subresource) = (resource.group.clone(), resource.plural.clone(), subresource.into());
@@ -81,7 +89,7 @@ fn plan(request: &CertificateSigningRequest, is_entitled: Option<bool>, signer: 
     };
     let is_settled = has(request, &["Denied", "Failed"]) || !request.status.certificate.0.is_empty();
     if is_entitled == Some(true) {
-        let approved = with("Approved", "AutoApproved", "RBAC lets the requester have a node's client certificate");
+        let approved = with("Approved", "AutoApproved", "The requester may have this node's certificate");
         return Plan::at_once([Step::update_subresource("approval", approved)]);
     }
     if !is_settled && has(request, &["Approved"]) && signers::ALL.contains(&request.spec.signer_name.as_str()) {

@@ -8,5 +8,6 @@ mod api;
 mod control;
 mod durability;
 mod extensions;
+mod fleet;
 mod node;
 mod startup;

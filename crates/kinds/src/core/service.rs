@@ -83,16 +83,16 @@ impl Strategy for Service {
 
     fn prepare(&mut self, old: Option<&Self>, context: &Context<'_>) {
         if context.subresource.is_empty() {
-            addresses::prepare(&mut self.spec, old.map(|old| &old.spec));
+            addresses::prepare(&mut self.spec, old.map(|old| &old.spec), context.is_dual_stack);
             if !is_balanced(&self.spec) {
                 self.status.load_balancer = LoadBalancerStatus::default();
             }
         }
     }
 
-    fn validate(&self, root: At<'_>) {
+    fn validate_in(&self, root: At<'_>, context: &Context<'_>) {
         let (at, spec) = (root.field("spec"), &self.spec);
-        if !addresses::validate(at, spec) {
+        if !addresses::validate(at, spec, context.is_dual_stack) {
             return;
         }
         at.choice("type", &spec.type_, &["ClusterIP", "ExternalName", "LoadBalancer", "NodePort"]);
@@ -136,9 +136,9 @@ impl Strategy for Service {
         }
     }
 
-    fn validate_change(&self, old: &Self, at: At<'_>, _context: &Context<'_>) {
+    fn validate_change(&self, old: &Self, at: At<'_>, context: &Context<'_>) {
         let (at, spec, old) = (at.field("spec"), &self.spec, &old.spec);
-        addresses::validate_change(at, spec, old);
+        addresses::validate_change(at, spec, old, context.is_dual_stack);
         if is_balanced(spec) && is_balanced(old) {
             at.immutable("loadBalancerClass", &spec.load_balancer_class, &old.load_balancer_class);
         }

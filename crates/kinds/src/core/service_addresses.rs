@@ -1,4 +1,4 @@
-//! A Service's IP families and allocated values, in a cluster whose Services have IPv4 addresses only.
+//! A Service's IP families and allocated values. IPv4 is the first family of every cluster.
 
 use std::collections::HashMap;
 
@@ -8,7 +8,7 @@ use super::service::{has_cluster_ip, has_health_check, has_node_ports, is_balanc
 use crate::faults::Faults;
 use crate::prelude::*;
 
-pub fn prepare(spec: &mut ServiceSpec, old: Option<&ServiceSpec>) {
+pub fn prepare(spec: &mut ServiceSpec, old: Option<&ServiceSpec>, is_dual_stack: bool) {
     if let Some(old) = old {
         keep_allocations(spec, old);
         // A client that knows only `clusterIP` sends the list back as it was.
@@ -20,7 +20,7 @@ pub fn prepare(spec: &mut ServiceSpec, old: Option<&ServiceSpec>) {
         spec.cluster_ips.push(spec.cluster_ip.clone());
     }
     if has_cluster_ip(spec) {
-        choose_families(spec, old);
+        choose_families(spec, old, is_dual_stack);
     }
     if let Some(old) = old {
         drop_what_the_type_lost(spec, old);
@@ -59,7 +59,7 @@ fn family(address: &str) -> Option<&'static str> {
     syntax::parse_ip(address).map(|address| if address.is_ipv4() { "IPv4" } else { "IPv6" })
 }
 
-fn choose_families(spec: &mut ServiceSpec, old: Option<&ServiceSpec>) {
+fn choose_families(spec: &mut ServiceSpec, old: Option<&ServiceSpec>, is_dual_stack: bool) {
     if spec.ip_family_policy.is_none() {
         let usual = if is_manual(spec) { "RequireDualStack" } else { "SingleStack" };
         spec.ip_family_policy = old.and_then(|old| old.ip_family_policy.clone()).or(Some(usual.into()));
@@ -68,12 +68,19 @@ fn choose_families(spec: &mut ServiceSpec, old: Option<&ServiceSpec>) {
     if single && old.is_some_and(|old| old.ip_families == spec.ip_families) {
         spec.ip_families.truncate(1);
     }
+    if single && old.is_some_and(|old| old.cluster_ips == spec.cluster_ips) {
+        spec.cluster_ips.truncate(1);
+    }
+    if is_dual_stack {
+        let unnamed = spec.cluster_ips.iter().skip(spec.ip_families.len());
+        spec.ip_families.extend(unnamed.map_while(|address| family(address)).map(Str::from));
+    }
     if spec.ip_families.is_empty() {
         spec.ip_families.push("IPv4".into());
     }
     if let [only] = spec.ip_families.as_slice()
         && !single
-        && is_manual(spec)
+        && (is_dual_stack || is_manual(spec))
     {
         spec.ip_families.push(if only == "IPv4" { "IPv6" } else { "IPv4" }.into());
     }
@@ -114,7 +121,7 @@ fn drop_what_the_type_lost(spec: &mut ServiceSpec, old: &ServiceSpec) {
 }
 
 /// Says whether the rest of the Service is worth checking: without sound addresses nothing can be allocated for it.
-pub fn validate(at: At<'_>, spec: &ServiceSpec) -> bool {
+pub fn validate(at: At<'_>, spec: &ServiceSpec, is_dual_stack: bool) -> bool {
     if !has_cluster_ip(spec) {
         for (field, set) in [
             ("clusterIPs", !spec.cluster_ips.is_empty()),
@@ -130,7 +137,7 @@ pub fn validate(at: At<'_>, spec: &ServiceSpec) -> bool {
     if is_headless(spec) && has_node_ports(spec) {
         at.index("clusterIPs", 0).invalid("", "None", format_args!("a {} Service cannot be headless", spec.type_));
     }
-    at.passes(|| well_formed(at, spec)) && at.passes(|| available(at, spec))
+    at.passes(|| well_formed(at, spec)) && at.passes(|| available(at, spec, is_dual_stack))
 }
 
 fn well_formed(at: At<'_>, spec: &ServiceSpec) {
@@ -161,13 +168,13 @@ fn well_formed(at: At<'_>, spec: &ServiceSpec) {
     }
 }
 
-fn available(at: At<'_>, spec: &ServiceSpec) {
+fn available(at: At<'_>, spec: &ServiceSpec, is_dual_stack: bool) {
     const WHY: &str = "Services in this cluster have only IPv4 addresses";
     let policy = spec.ip_family_policy.as_deref().unwrap_or_default();
     if policy == "SingleStack" && (spec.cluster_ips.len() > 1 || spec.ip_families.len() > 1) {
         at.invalid("ipFamilyPolicy", policy, "allows only one address and one IP family");
     }
-    if is_manual(spec) {
+    if is_dual_stack || is_manual(spec) {
         return;
     }
     if policy == "RequireDualStack" {
@@ -181,9 +188,15 @@ fn available(at: At<'_>, spec: &ServiceSpec) {
     }
 }
 
-pub fn validate_change(at: At<'_>, spec: &ServiceSpec, old: &ServiceSpec) {
-    let stays = has_cluster_ip(spec) && has_cluster_ip(old) && !old.cluster_ips.is_empty();
-    if stays && spec.cluster_ips.first() != old.cluster_ips.first() && Faults::find_none(|at| _ = validate(at, spec)) {
-        at.index("clusterIPs", 0).invalid("", &spec.cluster_ips, "may not change once set");
+pub fn validate_change(at: At<'_>, spec: &ServiceSpec, old: &ServiceSpec, is_dual_stack: bool) {
+    if !has_cluster_ip(spec) || !has_cluster_ip(old) {
+        return;
+    }
+    // The second address may come and go, but not be swapped for another.
+    let kept = old.cluster_ips.len().min(spec.cluster_ips.len().max(1));
+    if let Some(changed) = (0..kept).find(|&place| spec.cluster_ips.get(place) != old.cluster_ips.get(place))
+        && Faults::find_none(|at| _ = validate(at, spec, is_dual_stack))
+    {
+        at.index("clusterIPs", changed).invalid("", &spec.cluster_ips, "may not change once set");
     }
 }

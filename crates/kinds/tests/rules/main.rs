@@ -77,7 +77,7 @@ fn write(
     gates: &str,
 ) -> (BTreeSet<String>, Vec<String>) {
     let (gates, user) = (FeatureGates::parse(gates).expect("the gates are known").0, User::authenticated("ada", &[]));
-    let context = Context { gates: &gates, user: &user, now: Time::from_unix(NOW), subresource };
+    let context = Context { gates: &gates, user: &user, now: Time::from_unix(NOW), is_dual_stack: false, subresource };
     rules.set_defaults(object);
     rules.prepare(object, old, &context);
     let faults = rules.validate(object, old, &context).into_iter();
@@ -160,7 +160,8 @@ fn faults_read_as_clients_expect_and_never_quote_a_secret() {
     let old = secret("type: Opaque\nimmutable: true");
     let new = secret("type: kubernetes.io/dockercfg\nimmutable: true\ndata: {.dockercfg: aHVudGVyMg==}");
     let (gates, user) = (FeatureGates::default(), User::anonymous());
-    let context = Context { gates: &gates, user: &user, now: Time::from_unix(NOW), subresource: "" };
+    let context =
+        Context { gates: &gates, user: &user, now: Time::from_unix(NOW), is_dual_stack: false, subresource: "" };
     let faults = rules_for(Secret::resource()).unwrap().validate(&new, Some(&old), &context);
     assert_eq!(
         faults.iter().map(|fault| format!("{}: {}", fault.field, fault.message)).collect::<Vec<_>>(),

@@ -1,6 +1,7 @@
-//! Blocking netlink requests.
+//! Blocking netlink requests, and the kernel's announcements.
 
 pub mod conntrack;
+pub mod monitor;
 pub mod route;
 
 use std::io;

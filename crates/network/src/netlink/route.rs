@@ -1,12 +1,15 @@
-//! Links, IPv4 addresses and routes, as plain values.
+//! Links, addresses, routes and neighbours, as plain values.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE};
-use netlink_packet_route::address::{AddressAttribute, AddressMessage, AddressScope};
+use netlink_packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope};
 use netlink_packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
+use netlink_packet_route::neighbour::{
+    NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
+};
 use netlink_packet_route::route::{
     RouteAddress, RouteAttribute, RouteFlags, RouteHeader, RouteMessage, RouteProtocol, RouteScope, RouteType,
 };
@@ -16,10 +19,14 @@ use netlink_sys::protocols::NETLINK_ROUTE;
 use super::Socket;
 use crate::error::{Context, Error};
 
+/// Marks the routes that we make ("k" in ASCII), so that we know them again on any link.
+const OUR_PROTOCOL: RouteProtocol = RouteProtocol::Other(107);
+
 #[derive(Clone, Debug, Default)]
 pub struct Link {
     pub index: u32,
     pub name: String,
+    pub alias: String,
     pub group: u32,
     pub mtu: u32,
     /// Up, with a carrier that the kernel has acted on.
@@ -29,18 +36,32 @@ pub struct Link {
 #[derive(Clone, Copy, Debug)]
 pub struct Address {
     pub link: u32,
-    pub net: Ipv4Net,
+    pub net: IpNet,
     pub global: bool,
+    /// An IPv6 address that the host will drop for privacy.
+    pub temporary: bool,
 }
 
 /// A unicast route of the main table.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Route {
-    pub to: Ipv4Net,
+    pub to: IpNet,
+    /// 0 leaves it to the kernel to find the gateway's link.
     pub link: u32,
-    pub gateway: Option<Ipv4Addr>,
-    pub source: Option<Ipv4Addr>,
+    pub gateway: Option<IpAddr>,
+    pub source: Option<IpAddr>,
     pub metric: u32,
+    /// Set on a route that was read and that we made.
+    pub ours: bool,
+}
+
+/// An entry that never expires.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Neighbour {
+    /// The MAC address of a next hop.
+    Hop(IpAddr, [u8; 6]),
+    /// The host at the far end of a tunnel, behind which a MAC address is.
+    TunnelEnd(IpAddr, [u8; 6]),
 }
 
 pub struct Rtnetlink(Socket);
@@ -54,7 +75,7 @@ impl Rtnetlink {
         self.0.request(message, flags, drop)
     }
 
-    fn query<T>(&self, message: Message, flags: u16, read: fn(Message) -> Option<T>) -> io::Result<Vec<T>> {
+    fn query<T>(&self, message: Message, flags: u16, read: impl Fn(Message) -> Option<T>) -> io::Result<Vec<T>> {
         let mut found = Vec::new();
         self.0.request(message, flags, |reply| found.extend(read(reply)))?;
         Ok(found)
@@ -90,23 +111,19 @@ impl Rtnetlink {
     }
 
     pub fn addresses(&self) -> io::Result<Vec<Address>> {
-        let mut all = AddressMessage::default();
-        all.header.family = AddressFamily::Inet;
-        self.query(Message::GetAddress(all), NLM_F_DUMP, read_address)
+        self.query(Message::GetAddress(AddressMessage::default()), NLM_F_DUMP, read_address)
     }
 
-    pub fn add_address(&self, link: u32, net: Ipv4Net) -> io::Result<()> {
+    pub fn add_address(&self, link: u32, net: IpNet) -> io::Result<()> {
         self.send(Message::NewAddress(address_message(link, net)), NLM_F_CREATE | NLM_F_REPLACE)
     }
 
-    pub fn delete_address(&self, link: u32, net: Ipv4Net) -> io::Result<()> {
+    pub fn delete_address(&self, link: u32, net: IpNet) -> io::Result<()> {
         self.send(Message::DelAddress(address_message(link, net)), 0)
     }
 
     pub fn routes(&self) -> io::Result<Vec<Route>> {
-        let mut all = RouteMessage::default();
-        all.header.address_family = AddressFamily::Inet;
-        self.query(Message::GetRoute(all), NLM_F_DUMP, read_route)
+        self.query(Message::GetRoute(RouteMessage::default()), NLM_F_DUMP, read_route)
     }
 
     pub fn add_route(&self, route: &Route) -> io::Result<()> {
@@ -115,6 +132,24 @@ impl Rtnetlink {
 
     pub fn delete_route(&self, route: &Route) -> io::Result<()> {
         self.send(Message::DelRoute(route_message(route)), 0)
+    }
+
+    pub fn neighbours(&self, link: u32) -> io::Result<Vec<Neighbour>> {
+        let mut found = Vec::new();
+        for family in [AddressFamily::Unspec, AddressFamily::Bridge] {
+            let mut all = NeighbourMessage::default();
+            all.header.family = family;
+            found.extend(self.query(Message::GetNeighbour(all), NLM_F_DUMP, |reply| read_neighbour(reply, link))?);
+        }
+        Ok(found)
+    }
+
+    pub fn add_neighbour(&self, link: u32, neighbour: Neighbour) -> io::Result<()> {
+        self.send(Message::NewNeighbour(neighbour_message(link, neighbour)), NLM_F_CREATE | NLM_F_REPLACE)
+    }
+
+    pub fn delete_neighbour(&self, link: u32, neighbour: Neighbour) -> io::Result<()> {
+        self.send(Message::DelNeighbour(neighbour_message(link, neighbour)), 0)
     }
 }
 
@@ -133,36 +168,82 @@ pub fn up(mut link: LinkMessage) -> LinkMessage {
     link
 }
 
-fn address_message(link: u32, net: Ipv4Net) -> AddressMessage {
+fn family_of(address: IpAddr) -> AddressFamily {
+    if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 }
+}
+
+fn address_message(link: u32, net: IpNet) -> AddressMessage {
     let mut message = AddressMessage::default();
-    message.header.family = AddressFamily::Inet;
+    message.header.family = family_of(net.addr());
     message.header.index = link;
     message.header.prefix_len = net.prefix_len();
-    message.attributes = vec![AddressAttribute::Local(net.addr().into()), AddressAttribute::Address(net.addr().into())];
+    if net.addr().is_ipv6() {
+        // We know that it is free, and asking the link would take a second.
+        message.header.flags = AddressHeaderFlags::Nodad;
+    }
+    message.attributes = vec![AddressAttribute::Local(net.addr()), AddressAttribute::Address(net.addr())];
     message
 }
 
 fn route_message(route: &Route) -> RouteMessage {
     let mut message = RouteMessage::default();
-    message.header.address_family = AddressFamily::Inet;
+    message.header.address_family = family_of(route.to.addr());
     message.header.destination_prefix_length = route.to.prefix_len();
     message.header.table = RouteHeader::RT_TABLE_MAIN;
-    message.header.protocol = RouteProtocol::Static;
+    message.header.protocol = OUR_PROTOCOL;
     message.header.kind = RouteType::Unicast;
     message.attributes = vec![
-        RouteAttribute::Destination(RouteAddress::Inet(route.to.addr())),
+        RouteAttribute::Destination(route.to.addr().into()),
         RouteAttribute::Oif(route.link),
         RouteAttribute::Priority(route.metric),
     ];
-    message.attributes.extend(route.source.map(|source| RouteAttribute::PrefSource(RouteAddress::Inet(source))));
+    message.attributes.extend(route.source.map(|source| RouteAttribute::PrefSource(source.into())));
+    message.attributes.extend(route.gateway.map(|gateway| RouteAttribute::Gateway(gateway.into())));
     match route.gateway {
-        Some(gateway) => {
-            message.header.flags = RouteFlags::Onlink;
-            message.attributes.push(RouteAttribute::Gateway(RouteAddress::Inet(gateway)));
-        }
+        Some(IpAddr::V4(_)) if route.link != 0 => message.header.flags = RouteFlags::Onlink,
+        Some(_) => {}
         None => message.header.scope = RouteScope::Link,
     }
     message
+}
+
+fn neighbour_message(link: u32, neighbour: Neighbour) -> NeighbourMessage {
+    let mut message = NeighbourMessage::default();
+    let (Neighbour::Hop(address, mac) | Neighbour::TunnelEnd(address, mac)) = neighbour;
+    (message.header.family, message.header.flags) = match neighbour {
+        Neighbour::Hop(..) => (family_of(address), NeighbourFlags::empty()),
+        Neighbour::TunnelEnd(..) => (AddressFamily::Bridge, NeighbourFlags::Own),
+    };
+    message.header.ifindex = link;
+    message.header.state = NeighbourState::Permanent;
+    let address = match address {
+        IpAddr::V4(address) => NeighbourAddress::Inet(address),
+        IpAddr::V6(address) => NeighbourAddress::Inet6(address),
+    };
+    message.attributes =
+        vec![NeighbourAttribute::Destination(address), NeighbourAttribute::LinkLayerAddress(mac.into())];
+    message
+}
+
+fn read_neighbour(message: Message, link: u32) -> Option<Neighbour> {
+    let Message::NewNeighbour(NeighbourMessage { header, attributes, .. }) = message else { return None };
+    if header.ifindex != link || header.state != NeighbourState::Permanent {
+        return None;
+    }
+    let (mut address, mut mac): (Option<IpAddr>, Option<[u8; 6]>) = (None, None);
+    for attribute in attributes {
+        match attribute {
+            NeighbourAttribute::Destination(NeighbourAddress::Inet(to)) => address = Some(to.into()),
+            NeighbourAttribute::Destination(NeighbourAddress::Inet6(to)) => address = Some(to.into()),
+            NeighbourAttribute::Destination(NeighbourAddress::Other(bytes)) => {
+                address = <[u8; 4]>::try_from(bytes).ok().map(IpAddr::from);
+            }
+            NeighbourAttribute::LinkLayerAddress(bytes) => mac = bytes.try_into().ok(),
+            _ => {}
+        }
+    }
+    let kind = if header.family == AddressFamily::Bridge { Neighbour::TunnelEnd } else { Neighbour::Hop };
+    Some(kind(address?, mac?))
 }
 
 fn read_link(message: Message) -> Option<Link> {
@@ -172,6 +253,7 @@ fn read_link(message: Message) -> Option<Link> {
     for attribute in message.attributes {
         match attribute {
             LinkAttribute::IfName(name) => link.name = name,
+            LinkAttribute::IfAlias(alias) => link.alias = alias,
             LinkAttribute::Group(group) => link.group = group,
             LinkAttribute::Mtu(mtu) => link.mtu = mtu,
             _ => {}
@@ -182,11 +264,18 @@ fn read_link(message: Message) -> Option<Link> {
 
 fn read_address(message: Message) -> Option<Address> {
     let Message::NewAddress(AddressMessage { header, attributes, .. }) = message else { return None };
-    let net = attributes.into_iter().find_map(|attribute| match attribute {
-        AddressAttribute::Local(IpAddr::V4(address)) => Ipv4Net::new(address, header.prefix_len).ok(),
-        _ => None,
-    })?;
-    Some(Address { link: header.index, net, global: header.scope == AddressScope::Universe })
+    // Where an address has a peer, `Address` is the peer's and `Local` is ours.
+    let (mut local, mut address) = (None, None);
+    for attribute in attributes {
+        match attribute {
+            AddressAttribute::Local(ip) => local = Some(ip),
+            AddressAttribute::Address(ip) => address = Some(ip),
+            _ => {}
+        }
+    }
+    let net = IpNet::new(local.or(address)?, header.prefix_len).ok()?;
+    let temporary = net.addr().is_ipv6() && header.flags.contains(AddressHeaderFlags::Secondary);
+    Some(Address { link: header.index, net, global: header.scope == AddressScope::Universe, temporary })
 }
 
 fn read_route(message: Message) -> Option<Route> {
@@ -194,16 +283,24 @@ fn read_route(message: Message) -> Option<Route> {
     if header.table != RouteHeader::RT_TABLE_MAIN || header.kind != RouteType::Unicast {
         return None;
     }
-    let mut route = Route::default();
+    let everywhere = match header.address_family {
+        AddressFamily::Inet => IpNet::V4(Default::default()),
+        AddressFamily::Inet6 => IpNet::V6(Default::default()),
+        _ => return None,
+    };
+    let ip = |address| match address {
+        RouteAddress::Inet(address) => Some(IpAddr::V4(address)),
+        RouteAddress::Inet6(address) => Some(IpAddr::V6(address)),
+        _ => None,
+    };
+    let mut route = Route { to: everywhere, ours: header.protocol == OUR_PROTOCOL, ..Route::default() };
     for attribute in attributes {
         match attribute {
-            RouteAttribute::Destination(RouteAddress::Inet(to)) => {
-                route.to = Ipv4Net::new(to, header.destination_prefix_length).ok()?;
-            }
+            RouteAttribute::Destination(to) => route.to = IpNet::new(ip(to)?, header.destination_prefix_length).ok()?,
             RouteAttribute::Oif(link) => route.link = link,
             RouteAttribute::MultiPath(hops) => route.link = hops.first()?.interface_index,
-            RouteAttribute::Gateway(RouteAddress::Inet(gateway)) => route.gateway = Some(gateway),
-            RouteAttribute::PrefSource(RouteAddress::Inet(source)) => route.source = Some(source),
+            RouteAttribute::Gateway(gateway) => route.gateway = ip(gateway),
+            RouteAttribute::PrefSource(source) => route.source = ip(source),
             RouteAttribute::Priority(metric) => route.metric = metric,
             _ => {}
         }

@@ -1,42 +1,47 @@
-//! The host's side of the pod network: the bridge, its routes and its rules.
+//! The host's side of the pod network: the bridge and its routes.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::Path;
 
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
+use keelson_api::addresses::Family;
 use netlink_packet_route::link::{InfoBridge, InfoData, InfoKind, LinkAttribute, LinkInfo};
 use rustix::io::Errno;
 
-use super::TABLE;
-use crate::config::Ranges;
+use crate::config::{Ranges, Stack};
 use crate::error::{Context, Error, allow};
 use crate::host::{Host, LINK_GROUP, set_sysctl};
 use crate::netlink::route::{Route, Rtnetlink, named, up};
 
 pub const NAME: &str = "keelson0";
+/// Pods' IPv6 next hop.
+pub const LINK_LOCAL: Ipv6Addr = Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1);
 
 /// A MAC address that follows from the IP address, so that no neighbour cache is ever wrong.
 pub fn mac(address: Ipv4Addr) -> LinkAttribute {
     LinkAttribute::Address([&[0x0a, 0x6b][..], &address.octets()].concat())
 }
 
-/// Keeps a link from announcing itself to every pod, and from believing a pod's router advertisements.
-pub fn disable_ipv6(link: &str) -> Result<(), Error> {
-    if !Path::new("/proc/sys/net/ipv6").exists() {
-        return Ok(());
-    }
-    set_sysctl(&format!("ipv6/conf/{link}/disable_ipv6"), "1")
+/// Either way, the link announces nothing, believes no router, and has only the addresses that we give it. With a
+/// link-local address, a pod could reach its neighbours past the host's rules.
+pub fn set_ipv6(link: &str, enabled: bool) -> Result<(), Error> {
+    let settings: &[(&str, &str)] = match enabled {
+        true => &[("addr_gen_mode", "1"), ("accept_ra", "0"), ("accept_redirects", "0"), ("disable_ipv6", "0")],
+        false if Path::new("/proc/sys/net/ipv6").exists() => &[("disable_ipv6", "1")],
+        false => &[],
+    };
+    settings.iter().try_for_each(|(name, value)| set_sysctl(&format!("ipv6/conf/{link}/{name}"), value))
 }
 
-/// Makes the bridge, or brings the one that `host` has in line with `ranges`. Returns its index.
-pub fn ensure(netlink: &Rtnetlink, host: &Host, ranges: &Ranges) -> Result<u32, Error> {
+/// Makes the bridge, or brings the one that `host` has in line with `stack`. Returns its index.
+pub fn ensure(netlink: &Rtnetlink, host: &Host, stack: &Stack, gateway: Ipv4Addr, mtu: u32) -> Result<u32, Error> {
     match host.links.iter().find(|link| link.name == NAME) {
-        None => create(netlink, host.pod_mtu(), ranges.gateway())?,
+        None => create(netlink, mtu, gateway)?,
         Some(link) if link.group == LINK_GROUP => {}
         Some(_) => return Err(Error::Config(format!("the link {NAME} was not made by Keelson; rename or delete it"))),
     }
     let index = netlink.link(NAME).doing("find the pods' bridge")?.index;
-    disable_ipv6(NAME)?;
+    set_ipv6(NAME, stack.v6.is_some())?;
     set_sysctl("ipv4/ip_forward", "1")?;
     // Pods' packets leave by the link they came in on, and must keep coming through the host.
     // The kernel redirects if either setting allows it, so other links keep their behaviour.
@@ -44,31 +49,56 @@ pub fn ensure(netlink: &Rtnetlink, host: &Host, ranges: &Ranges) -> Result<u32, 
     set_sysctl(&format!("ipv4/conf/{NAME}/send_redirects"), "0")?;
     // A bridge without pods has no carrier, yet the host must still reach Services.
     set_sysctl(&format!("ipv4/conf/{NAME}/ignore_routes_with_linkdown"), "0")?;
+    // For host ports on 127.0.0.1. A rule keeps pods from using it to reach the host's loopback.
+    set_sysctl(&format!("ipv4/conf/{NAME}/route_localnet"), "1")?;
+    if stack.v6.is_some() {
+        forward_ipv6(host)?;
+    }
     netlink.change_link(up(named(NAME, []))).doing("bring the pods' bridge up")?;
 
-    let gateway = Ipv4Net::new_assert(ranges.gateway(), ranges.pods.prefix_len());
-    for old in host.addresses.iter().filter(|address| address.link == index && address.net != gateway) {
-        netlink.delete_address(index, old.net).doing(format_args!("remove {} from {NAME}", old.net))?;
+    let gateways = stack.iter().map(|ranges| IpNet::new_assert(ranges.gateway(), ranges.pods.prefix_len()));
+    let wanted: Vec<_> = gateways.chain(stack.v6.map(|_| IpNet::new_assert(IpAddr::V6(LINK_LOCAL), 64))).collect();
+    for old in host.addresses.iter().filter(|address| address.link == index && !wanted.contains(&address.net)) {
+        allow(Errno::ADDRNOTAVAIL, netlink.delete_address(index, old.net))
+            .doing(format_args!("remove {} from {NAME}", old.net))?;
     }
-    netlink.add_address(index, gateway).doing(format_args!("give {NAME} the address {gateway}"))?;
+    for address in wanted {
+        netlink.add_address(index, address).doing(format_args!("give {NAME} the address {address}"))?;
+    }
+    stack.iter().try_for_each(|ranges| route_services(netlink, index, ranges))?;
+    Ok(index)
+}
 
-    // The host picks a route before nftables translates an address, so Services need one.
-    let services = Route { to: ranges.services, link: index, source: Some(gateway.addr()), ..Route::default() };
-    let routes = netlink.routes().doing("list the host's routes")?;
-    let ours: Vec<_> = routes.iter().filter(|route| route.link == index && route.to != ranges.pods).collect();
-    for old in ours.iter().filter(|route| route.to != services.to) {
+/// A host that forwards ignores routers' advertisements unless told otherwise, and would lose its default route.
+fn forward_ipv6(host: &Host) -> Result<(), Error> {
+    for link in host.links.iter().filter(|link| link.group != LINK_GROUP) {
+        let setting = format!("ipv6/conf/{}/accept_ra", link.name);
+        let is_on = |name: &str| std::fs::read(format!("/proc/sys/net/{name}")).is_ok_and(|value| value == b"1\n");
+        if is_on(&setting) && !is_on("ipv6/conf/all/forwarding") {
+            set_sysctl(&setting, "2")?;
+        }
+    }
+    set_sysctl("ipv6/conf/all/forwarding", "1")
+}
+
+/// The host picks a route before nftables translates an address, so Services need one.
+fn route_services(netlink: &Rtnetlink, bridge: u32, ranges: &Ranges) -> Result<(), Error> {
+    let services = Route { to: ranges.services, link: bridge, source: Some(ranges.gateway()), ..Route::default() };
+    let mut existing = netlink.routes().doing("list the host's routes")?;
+    existing.retain(|route| route.link == bridge && Family::of(route.to.addr()) == ranges.family());
+    for old in existing.iter().filter(|route| route.ours && route.to != services.to) {
         allow(Errno::SRCH, netlink.delete_route(old)).doing(format_args!("remove the route to {}", old.to))?;
     }
-    if !ours.iter().any(|route| route.to == services.to) {
-        netlink.add_route(&services).map_err(|error| {
-            Error::Config(format!(
-                "cannot add a route to {}: {error}; remove the host's own route to it, \
-                 or choose another range with --service-cluster-ip-range",
-                services.to
-            ))
-        })?;
+    if existing.iter().any(|route| route.to == services.to) {
+        return Ok(());
     }
-    Ok(index)
+    netlink.add_route(&services).map_err(|error| {
+        Error::Config(format!(
+            "cannot add a route to {}: {error}; remove the host's own route to it, \
+             or choose another range with --service-cluster-ip-range",
+            services.to
+        ))
+    })
 }
 
 fn create(netlink: &Rtnetlink, mtu: u32, gateway: Ipv4Addr) -> Result<(), Error> {
@@ -81,32 +111,4 @@ fn create(netlink: &Rtnetlink, mtu: u32, gateway: Ipv4Addr) -> Result<(), Error>
         }
         result => result.doing("make the pods' bridge"),
     }
-}
-
-/// The transaction that sets up masquerading, and refuses what no Service has translated.
-pub fn rules(Ranges { pods, cluster, services }: &Ranges) -> String {
-    format!(
-        "add table {TABLE}
-flush table {TABLE}
-table {TABLE} {{
-    chain postrouting {{
-        type nat hook postrouting priority 100;
-        ip saddr {pods} ip daddr != {cluster} ip daddr != 224.0.0.0/4 oifname != \"lo\" masquerade fully-random
-    }}
-    chain refuse {{
-        ct state invalid drop
-        meta l4proto tcp reject with tcp reset
-        reject
-    }}
-    chain forward {{
-        type filter hook forward priority -10;
-        ip daddr {services} goto refuse
-    }}
-    chain output {{
-        type filter hook output priority -10;
-        ip daddr {services} goto refuse
-    }}
-}}
-"
-    )
 }

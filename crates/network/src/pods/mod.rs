@@ -2,6 +2,7 @@
 
 mod bridge;
 mod leases;
+pub(crate) mod rules;
 mod veth;
 
 use std::collections::{BTreeSet, HashMap};
@@ -10,17 +11,16 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 use std::sync::{Arc, Weak};
 
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
 use crate::error::{Context, Error, allow};
 use crate::host::{self, Host, LINK_GROUP};
 use crate::netlink::route::Rtnetlink;
-use crate::{NetworkConfig, blocking, nft};
+use crate::{NetworkConfig, Routing, blocking, nft, peers};
+pub(crate) use bridge::set_ipv6;
 use leases::Leases;
-
-pub(crate) const TABLE: &str = "ip keelson";
 
 /// The node's pod network. Clones share it, and dropping it leaves the pods connected.
 #[derive(Clone)]
@@ -28,7 +28,6 @@ pub struct PodNetwork(Arc<Shared>);
 
 struct Shared {
     node_name: String,
-    range: Ipv4Net,
     uplink: veth::Uplink,
     leases: Mutex<Leases>,
     /// A lock for each pod that has a call under way.
@@ -47,7 +46,7 @@ impl PodNetwork {
     /// keeps its address. After a failure the id holds nothing.
     pub async fn attach(&self, id: &str, namespace: &Path) -> Result<Vec<IpAddr>, Error> {
         let namespace = namespace.to_owned();
-        self.in_turn(id, move |shared, id| Ok(vec![shared.attach(id, &namespace)?.into()])).await
+        self.in_turn(id, move |shared, id| Ok(shared.uplink.stack.addresses(shared.attach(id, &namespace)?))).await
     }
 
     /// Removes the pod's link and frees its address. Does nothing for an unknown id.
@@ -59,7 +58,7 @@ impl PodNetwork {
 
     /// The addresses of an attached pod, also one attached before a restart.
     pub fn addresses(&self, id: &str) -> Vec<IpAddr> {
-        self.0.leases.lock().address_of(id).into_iter().map(IpAddr::V4).collect()
+        self.0.leases.lock().address_of(id).map(|leased| self.0.uplink.stack.addresses(leased)).unwrap_or_default()
     }
 
     /// The ids that hold an address.
@@ -69,7 +68,7 @@ impl PodNetwork {
 
     /// The host's address on the pod network.
     pub fn gateway(&self) -> IpAddr {
-        self.0.uplink.gateway.into()
+        self.0.uplink.stack.v4.gateway()
     }
 
     pub fn mtu(&self) -> u32 {
@@ -94,30 +93,33 @@ impl PodNetwork {
 
 impl Shared {
     fn start(config: NetworkConfig) -> Result<Self, Error> {
-        let ranges = config.ranges()?;
+        let stack = config.stack()?;
+        let (IpNet::V4(range), IpAddr::V4(gateway)) = (stack.v4.pods, stack.v4.gateway()) else {
+            return Err(Error::Config("the node has no IPv4 pod CIDR".into()));
+        };
         host::require_privilege()?;
         let netlink = Rtnetlink::open()?;
         let host = Host::read(&netlink)?;
-        host.check_free(&ranges)?;
+        stack.iter().try_for_each(|ranges| host.check_free(ranges))?;
         let in_use: BTreeSet<_> = host.links.iter().filter_map(veth::pod_address).collect();
-        if let Some(stray) = in_use.iter().find(|address| !ranges.pods.contains(*address)) {
+        if let Some(stray) = in_use.iter().find(|address| !range.contains(*address)) {
             return Err(Error::Config(format!(
-                "cannot move the pod network to {}: a running pod has the address {stray}; \
-                 go back to the earlier --cluster-cidr, or remove all pods with `keelson reset`",
-                ranges.pods
+                "cannot move the pod network to {range}: a running pod has the address {stray}; \
+                 go back to the earlier --cluster-cidr, or remove all pods with `keelson reset`"
             )));
         }
         veth::require_support(&netlink)?;
-        nft::apply(&bridge::rules(&ranges))?;
-        let bridge = bridge::ensure(&netlink, &host, &ranges)?;
+        nft::apply(&rules::script(&stack))?;
+        let overhead = if config.routing == Routing::Vxlan { peers::TUNNEL_OVERHEAD } else { 0 };
+        let mtu = host.mtu(&config.node_addresses).saturating_sub(overhead);
+        let bridge = bridge::ensure(&netlink, &host, &stack, gateway, mtu)?;
 
         let folder = leases::folder(&config.state_dir);
-        let leases = Leases::open(folder.clone(), ranges.pods, &in_use)
+        let leases = Leases::open(folder.clone(), range, &in_use)
             .doing(format_args!("read pods' addresses from {}", folder.display()))?;
         Ok(Self {
             node_name: config.node_name,
-            range: ranges.pods,
-            uplink: veth::Uplink { bridge, gateway: ranges.gateway(), mtu: host.pod_mtu() },
+            uplink: veth::Uplink { bridge, stack, mtu },
             leases: Mutex::new(leases),
             turns: Mutex::default(),
         })
@@ -151,7 +153,11 @@ impl Shared {
 
     fn claim(&self, id: &str) -> Result<Ipv4Addr, Error> {
         let address = self.leases.lock().claim(id).doing(format_args!("record the address of pod {id}"))?;
-        address.ok_or_else(|| Error::PodCidrFull { pod: id.to_owned(), node: self.node_name.clone(), cidr: self.range })
+        address.ok_or_else(|| Error::PodCidrFull {
+            pod: id.to_owned(),
+            node: self.node_name.clone(),
+            cidr: self.uplink.stack.v4.pods,
+        })
     }
 
     fn detach(&self, id: &str) -> Result<(), Error> {

@@ -1,18 +1,20 @@
 //! The pair of links that joins one pod to the bridge.
 
 use std::fs::File;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 use std::{io, thread};
 
+use ipnet::IpNet;
 use netlink_packet_route::link::{
     InfoBridgePort, InfoData, InfoKind, InfoPortData, InfoPortKind, InfoVeth, LinkAttribute, LinkInfo,
 };
 use rustix::io::Errno;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use super::bridge::{self, disable_ipv6, mac};
+use super::bridge::{self, mac, set_ipv6};
+use crate::config::Stack;
 use crate::error::{Context, Error, allow};
 use crate::host::LINK_GROUP;
 use crate::netlink::route::{Link, Route, Rtnetlink, named, up};
@@ -24,7 +26,7 @@ const HOST_END_PREFIX: &str = "veth";
 /// What all of a node's pod links share.
 pub struct Uplink {
     pub bridge: u32,
-    pub gateway: Ipv4Addr,
+    pub stack: Stack,
     pub mtu: u32,
 }
 
@@ -65,11 +67,16 @@ pub fn create(uplink: &Uplink, address: Ipv4Addr, namespace: &File) -> Result<()
     netlink
         .add_link(named(&name, own.into_iter().chain(common)))
         .doing(format_args!("make the link {name} with {POD_END} in the pod's network namespace"))?;
-    disable_ipv6(&name)?;
+    set_ipv6(&name, false)?;
 
     // With br_netfilter, a pod that reaches itself through a Service is bridged back to its own port.
-    let hairpin = InfoPortData::BridgePort(vec![InfoBridgePort::HairpinMode(true)]);
-    let port = LinkAttribute::LinkInfo(vec![LinkInfo::PortKind(InfoPortKind::Bridge), LinkInfo::PortData(hairpin)]);
+    // Only the host's broadcasts reach a pod: those of other pods would go past NetworkPolicies.
+    let options = InfoPortData::BridgePort(vec![
+        InfoBridgePort::HairpinMode(true),
+        InfoBridgePort::BroadcastFlood(false),
+        InfoBridgePort::MulticastFlood(false),
+    ]);
+    let port = LinkAttribute::LinkInfo(vec![LinkInfo::PortKind(InfoPortKind::Bridge), LinkInfo::PortData(options)]);
     netlink.change_link(up(named(&name, [port]))).doing(format_args!("bring {name} up"))?;
 
     // On a thread of its own, so that no shared thread is ever in a pod's namespace.
@@ -83,16 +90,21 @@ pub fn create(uplink: &Uplink, address: Ipv4Addr, namespace: &File) -> Result<()
 fn configure_pod(uplink: &Uplink, address: Ipv4Addr, namespace: &File) -> Result<(), Error> {
     move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
         .doing("enter the pod's network namespace")?;
-    disable_ipv6(POD_END)?;
+    set_ipv6(POD_END, uplink.stack.v6.is_some())?;
     let netlink = Rtnetlink::open()?;
-    let configure = || {
+    let configure = || -> io::Result<()> {
         netlink.change_link(up(named("lo", [])))?;
         netlink.change_link(up(named(POD_END, [])))?;
         let link = netlink.link(POD_END)?.index;
         // A /32 sends even a neighbour's packets through the host. Replies from a Service's
         // endpoint are then translated back without br_netfilter and without masquerading.
-        netlink.add_address(link, address.into())?;
-        netlink.add_route(&Route { link, gateway: Some(uplink.gateway), ..Route::default() })
+        for address in uplink.stack.addresses(address) {
+            netlink.add_address(link, address.into())?;
+            let gateway = if address.is_ipv4() { uplink.stack.v4.gateway() } else { IpAddr::V6(bridge::LINK_LOCAL) };
+            let to = IpNet::new_assert(address, 0).trunc();
+            netlink.add_route(&Route { to, link, gateway: Some(gateway), ..Route::default() })?;
+        }
+        Ok(())
     };
     configure().doing(format_args!("configure {POD_END} in the pod"))
 }

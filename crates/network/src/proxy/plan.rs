@@ -7,22 +7,32 @@
 //! tcp-endpoints:  address . port . random<N  -> address . port
 //! ```
 //!
-//! Ports share the `pick` chains, so an update changes map elements alone. Only a port with
-//! session affinity has a chain of its own. A port with no endpoints is in neither map, and the
-//! pod network's table refuses what is still addressed to the Service range.
+//! Ports share the `pick` chains, so an update changes map elements alone. Only a port that treats
+//! clients differently has a chain of its own. A port with no endpoints is in neither map, and is refused.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::SocketAddrV4;
+use std::net::SocketAddr;
 
-use super::TABLE;
+use keelson_api::addresses::Family;
+
 use super::ports::{Backends, Frontend, Ports, Protocol};
 use crate::config::Ranges;
-use crate::nft::remove_table;
-
-const FRONTEND: &str = "ip daddr . meta l4proto . th dport";
+use crate::nft::{self, remove_table};
 
 /// The protocol and N of each `pick` chain in the table. They stay until the next rebuild.
 pub type Pickers = BTreeSet<(Protocol, usize)>;
+
+/// Each key, and the text that follows it.
+type Elements = BTreeMap<String, String>;
+
+/// The table's maps and sets:
+///
+/// - `hairpins`: a pod that is sent to itself must see the host as the source, or it would answer itself.
+/// - `preserved`: the frontends whose endpoints on this node see an outside client's own address.
+/// - `served`: the frontends that have endpoints.
+/// - `refused`: those that have none. The pod network's table refuses the whole range of cluster IPs.
+const MAPS: [&str; 8] =
+    ["tcp-endpoints", "udp-endpoints", "sctp-endpoints", "hairpins", "preserved", "served", "refused", "frontends"];
 
 #[derive(Debug)]
 pub struct Transaction {
@@ -34,7 +44,7 @@ pub struct Transaction {
 /// Replaces whatever the table holds.
 pub fn rebuild(ranges: &Ranges, desired: &Ports) -> Transaction {
     let mut transaction = update(ranges, &Pickers::new(), &Ports::new(), desired);
-    transaction.script.insert_str(0, &(remove_table(TABLE) + &empty_table(ranges)));
+    transaction.script.insert_str(0, &(remove_table(&super::table(ranges.family())) + &empty_table(ranges)));
     transaction
 }
 
@@ -42,37 +52,34 @@ pub fn rebuild(ranges: &Ranges, desired: &Ports) -> Transaction {
 pub fn update(ranges: &Ranges, pickers: &Pickers, previous: &Ports, desired: &Ports) -> Transaction {
     let (old, new) = (Contents::of(ranges, previous), Contents::of(ranges, desired));
     let new_pickers = &new.pickers - pickers;
+    let (table, address) = (super::table(ranges.family()), nft::address_type(ranges.family()));
     let mut lines = Vec::new();
 
     // Whatever is referred to comes before its referrer and goes after it.
-    lines.extend(new_pickers.iter().map(|&(protocol, count)| picker(protocol, count)));
+    lines.extend(new_pickers.iter().map(|&(protocol, count)| picker(ranges.family(), protocol, count)));
     for set in new.client_sets.difference(&old.client_sets) {
-        lines.push(format!("add set {TABLE} {set} {{ type ipv4_addr; flags dynamic,timeout; }}"));
+        lines.push(format!("add set {table} {set} {{ type {address}; flags dynamic,timeout; }}"));
     }
     for (chain, rules) in differing(&new.chains, &old.chains) {
         let verb = if old.chains.contains_key(chain) { "flush" } else { "add" };
-        lines.push(format!("{verb} chain {TABLE} {chain}"));
-        lines.extend(rules.iter().map(|rule| format!("add rule {TABLE} {chain} {rule}")));
+        lines.push(format!("{verb} chain {table} {chain}"));
+        lines.extend(rules.iter().map(|rule| format!("add rule {table} {chain} {rule}")));
     }
-    for (map, old, new) in [
-        ("tcp-endpoints", &old.tcp_endpoints, &new.tcp_endpoints),
-        ("udp-endpoints", &old.udp_endpoints, &new.udp_endpoints),
-        ("hairpins", &old.hairpins, &new.hairpins),
-        ("served", &old.served, &new.served),
-        ("frontends", &old.frontends, &new.frontends),
-    ] {
+    let none = Elements::new();
+    for map in MAPS {
+        let (old, new) = (old.elements.get(map).unwrap_or(&none), new.elements.get(map).unwrap_or(&none));
         let deleted: Vec<_> = differing(old, new).map(|(key, _)| key.clone()).collect();
         let added: Vec<_> = differing(new, old).map(|(key, value)| format!("{key}{value}")).collect();
         for (verb, elements) in [("delete", deleted), ("add", added)] {
             if !elements.is_empty() {
-                lines.push(format!("{verb} element {TABLE} {map} {{\n  {}\n}}", elements.join(",\n  ")));
+                lines.push(format!("{verb} element {table} {map} {{\n  {}\n}}", elements.join(",\n  ")));
             }
         }
     }
     for chain in old.chains.keys().filter(|chain| !new.chains.contains_key(*chain)) {
-        lines.push(format!("delete chain {TABLE} {chain}"));
+        lines.push(format!("delete chain {table} {chain}"));
     }
-    lines.extend(old.client_sets.difference(&new.client_sets).map(|set| format!("delete set {TABLE} {set}")));
+    lines.extend(old.client_sets.difference(&new.client_sets).map(|set| format!("delete set {table} {set}")));
 
     Transaction { script: lines.into_iter().map(|line| line + "\n").collect(), new_pickers }
 }
@@ -87,39 +94,72 @@ fn differing<'a, V: PartialEq>(
 
 /// A packet in flight at the instant of a rebuild can miss both the old rules and the new. The
 /// `missed` chains drop it before it is refused, so that the client sends it again.
-fn empty_table(Ranges { cluster, services, .. }: &Ranges) -> String {
-    let hairpin = "ct original ip daddr . meta l4proto . ct original proto-dst . ip saddr . ip daddr @hairpins";
+fn empty_table(ranges @ Ranges { pods, cluster, services }: &Ranges) -> String {
+    let (table, ip, address) =
+        (super::table(ranges.family()), nft::ip(ranges.family()), nft::address_type(ranges.family()));
+    let (frontend, key) =
+        (format!("{ip} daddr . meta l4proto . th dport"), format!("{address} . inet_proto . inet_service"));
+    let asked = format!("ct original {ip} daddr . meta l4proto . ct original proto-dst");
+    let each = |line: &dyn Fn(Protocol) -> String| Protocol::ALL.map(line).join("\n        ");
+    let endpoints = each(&|it| {
+        format!(
+            "map {it}-endpoints {{ typeof {ip} daddr . {it} dport . numgen random mod 1 : {ip} daddr . {it} dport; }}"
+        )
+    });
+    let hairpins =
+        each(&|it| format!("meta l4proto {it} {asked} . {ip} saddr . {ip} daddr @hairpins masquerade fully-random"));
+    let preserved = each(&|it| format!("{ip} daddr {pods} meta l4proto {it} {asked} @preserved return"));
+    let served = each(&|it| format!("meta l4proto {it} {asked} @served goto masquerading"));
+    let loopback = if ranges.family() == Family::V4 { "127.0.0.0/8" } else { "::1" };
     format!(
-        "table {TABLE} {{
-    map frontends {{ type ipv4_addr . inet_proto . inet_service : verdict; }}
-    map tcp-endpoints {{ typeof ip daddr . tcp dport . numgen random mod 1 : ip daddr . tcp dport; }}
-    map udp-endpoints {{ typeof ip daddr . udp dport . numgen random mod 1 : ip daddr . udp dport; }}
-    set served {{ type ipv4_addr . inet_proto . inet_service; }}
-    set hairpins {{ type ipv4_addr . inet_proto . inet_service . ipv4_addr . ipv4_addr; }}
+        "table {table} {{
+    map frontends {{ type {key} : verdict; }}
+    {endpoints}
+    set served {{ type {key}; }}
+    set refused {{ type {key}; }}
+    set preserved {{ type {key}; }}
+    set hairpins {{ type {key} . {address} . {address}; }}
     chain prerouting {{
         type nat hook prerouting priority -100;
-        {FRONTEND} vmap @frontends
+        {ip} daddr != {loopback} {frontend} vmap @frontends
     }}
     chain output {{
         type nat hook output priority -100;
-        {FRONTEND} vmap @frontends
+        {frontend} vmap @frontends
+    }}
+    chain refuse {{
+        meta l4proto tcp reject with tcp reset
+        reject
+    }}
+    chain missed-input {{
+        type filter hook input priority -20;
+        ct state new {frontend} @refused goto refuse
     }}
     chain missed-forward {{
         type filter hook forward priority -20;
-        ip daddr {services} {FRONTEND} @served drop
+        {ip} daddr {services} {frontend} @served drop
+        ct state new {frontend} @refused goto refuse
     }}
     chain missed-output {{
         type filter hook output priority -20;
-        ip daddr {services} {FRONTEND} @served drop
+        {ip} daddr {services} {frontend} @served drop
+        ct state new {frontend} @refused goto refuse
     }}
     chain masquerading {{
-        ip saddr != {cluster} oifname != \"lo\" masquerade fully-random
-        meta l4proto tcp {hairpin} masquerade fully-random
-        meta l4proto udp {hairpin} masquerade fully-random
+        oifname \"lo\" return
+        {hairpins}
+        {ip} saddr {cluster} return
+        {ip} saddr {loopback} masquerade fully-random
+        {preserved}
+        masquerade fully-random
+    }}
+    chain translated {{
+        ct original {ip} daddr {services} goto masquerading
+        {served}
     }}
     chain postrouting {{
         type nat hook postrouting priority 100;
-        ct original ip daddr {services} goto masquerading
+        ct status dnat goto translated
     }}
 }}
 "
@@ -127,26 +167,25 @@ fn empty_table(Ranges { cluster, services, .. }: &Ranges) -> String {
 }
 
 /// Protocols have separate maps because nft 1.0 cannot add a rule for an existing map of `th dport`.
-fn picker(protocol: Protocol, count: usize) -> String {
-    let chain = format!("{TABLE} pick-{protocol}-{count}");
+fn picker(family: Family, protocol: Protocol, count: usize) -> String {
+    let (chain, ip) = (format!("{} pick-{protocol}-{count}", super::table(family)), nft::ip(family));
     let pick = |among| {
-        let key = format!("ip daddr . {protocol} dport . numgen random mod {among}");
-        format!("add rule {chain} meta l4proto {protocol} dnat ip to {key} map @{protocol}-endpoints")
+        let key = format!("{ip} daddr . {protocol} dport . numgen random mod {among}");
+        format!("add rule {chain} meta l4proto {protocol} dnat {ip} to {key} map @{protocol}-endpoints")
     };
     // The second rule catches a packet that is between the two maps when its port loses endpoints.
     format!("add chain {chain}\n{}\n{}", pick(count), pick(1))
 }
 
-/// What some ports put in the table. Elements map a key to the text that follows it.
+/// As part of a chain's or a set's name.
+fn label(address: &SocketAddr) -> String {
+    format!("{}-{}", address.ip(), address.port()).replace(':', "_")
+}
+
+/// What some ports put in the table.
 #[derive(Default)]
 struct Contents {
-    frontends: BTreeMap<String, String>,
-    /// The frontends that have endpoints.
-    served: BTreeMap<String, String>,
-    tcp_endpoints: BTreeMap<String, String>,
-    udp_endpoints: BTreeMap<String, String>,
-    /// A pod that is sent to itself must see the host as the source, or it would answer itself.
-    hairpins: BTreeMap<String, String>,
+    elements: BTreeMap<&'static str, Elements>,
     pickers: Pickers,
     chains: BTreeMap<String, Vec<String>>,
     client_sets: BTreeSet<String>,
@@ -161,54 +200,89 @@ impl Contents {
         contents
     }
 
+    fn put(&mut self, map: &'static str, key: &str, value: String) {
+        self.elements.entry(map).or_default().insert(key.to_owned(), value);
+    }
+
     fn add(&mut self, ranges: &Ranges, frontend: &Frontend, backends: &Backends) {
-        let (cluster_ip, protocol, port) = (frontend.address.ip(), frontend.protocol, frontend.address.port());
-        let key = format!("{cluster_ip} . {protocol} . {port}");
+        let (address, protocol, port) = (frontend.address.ip(), frontend.protocol, frontend.address.port());
+        let key = format!("{address} . {protocol} . {port}");
         let count = backends.endpoints.len();
         if count == 0 {
             if backends.drop_if_empty {
-                self.frontends.insert(key, " : drop".to_owned());
+                self.put("frontends", &key, " : drop".into());
+            } else if !ranges.services.contains(&address) {
+                self.put("refused", &key, String::new());
             }
             return;
         }
-        let endpoints = match protocol {
-            Protocol::Tcp => &mut self.tcp_endpoints,
-            Protocol::Udp => &mut self.udp_endpoints,
-        };
         for (index, endpoint) in backends.endpoints.iter().enumerate() {
-            let ip = endpoint.ip();
-            endpoints.insert(format!("{cluster_ip} . {port} . {index}"), format!(" : {ip} . {}", endpoint.port()));
-            if ranges.pods.contains(ip) {
-                self.hairpins.insert(format!("{key} . {ip} . {ip}"), String::new());
+            let to = format!(" : {} . {}", endpoint.ip(), endpoint.port());
+            self.put(MAPS[protocol as usize], &format!("{address} . {port} . {index}"), to);
+            if ranges.pods.contains(&endpoint.ip()) {
+                self.put("hairpins", &format!("{key} . {0} . {0}", endpoint.ip()), String::new());
             }
         }
-        self.served.insert(key.clone(), String::new());
+        self.put("served", &key, String::new());
+        if backends.for_outside.is_some() {
+            self.put("preserved", &key, String::new());
+        }
         self.pickers.insert((protocol, count));
-        let chain = match backends.affinity_seconds {
-            Some(seconds) => self.add_sticky_chain(frontend, &backends.endpoints, seconds),
-            None => format!("pick-{protocol}-{count}"),
-        };
-        self.frontends.insert(key, format!(" : goto {chain}"));
+        let (mut chain, mut rules) = (format!("pick-{protocol}-{count}"), self.own_rules(ranges, frontend, backends));
+        if !rules.is_empty() {
+            rules.push(format!("goto {chain}"));
+            chain = format!("{protocol}-{}", label(&frontend.address));
+            self.chains.insert(chain.clone(), rules);
+        }
+        self.put("frontends", &key, format!(" : goto {chain}"));
     }
 
-    /// Each endpoint has a set of its recent clients, which lasts as long as the endpoint does.
-    fn add_sticky_chain(&mut self, frontend: &Frontend, endpoints: &BTreeSet<SocketAddrV4>, seconds: u32) -> String {
-        let Frontend { address, protocol } = frontend;
-        let chain = format!("sticky-{}-{protocol}-{}", address.ip(), address.port());
-        let (mut returning, mut first_time) = (Vec::new(), Vec::new());
-        for (index, endpoint) in endpoints.iter().enumerate() {
-            let set = format!("{chain}-{}-{}", endpoint.ip(), endpoint.port());
-            let send =
-                format!("meta l4proto {protocol} update @{set} {{ ip saddr timeout {seconds}s }} dnat to {endpoint}");
-            returning.push(format!("ip saddr @{set} {send}"));
-            first_time.push(format!("numgen random mod {} 0 {send}", endpoints.len() - index));
-            self.client_sets.insert(set);
+    /// What happens to a connection before, or in place of, the pick among all endpoints.
+    fn own_rules(&mut self, ranges: &Ranges, frontend: &Frontend, backends: &Backends) -> Vec<String> {
+        let (ip, mut rules) = (nft::ip(ranges.family()), Vec::new());
+        if let Some(sources) = &backends.sources {
+            rules.push(
+                nft::set(sources).map_or_else(|| "drop".into(), |allowed| format!("{ip} saddr != {allowed} drop")),
+            );
         }
-        // Reached when a set is full.
-        let otherwise = vec![format!("goto pick-{protocol}-{}", endpoints.len())];
-        self.chains.insert(chain.clone(), [returning, first_time, otherwise].concat());
-        chain
+        if let Some(local) = backends.for_outside.as_ref().filter(|local| **local != backends.endpoints) {
+            // The host's own packets come in on no link.
+            let outside = format!("meta iif != 0 {ip} saddr != {}", ranges.cluster);
+            let sticky = self.sticky_rules(frontend, local, backends.affinity_seconds);
+            let plain =
+                pick_by_rule(local, |endpoint| format!("meta l4proto {} dnat to {endpoint}", frontend.protocol));
+            let all = sticky.into_iter().chain(plain).chain(["drop".to_owned()]);
+            rules.extend(all.map(|rule| format!("{outside} {rule}")));
+        }
+        rules.extend(self.sticky_rules(frontend, &backends.endpoints, backends.affinity_seconds));
+        rules
     }
+
+    /// Each endpoint has a set of its recent clients, which lasts as long as the endpoint does. A client falls
+    /// through these rules when a set is full.
+    fn sticky_rules(
+        &mut self,
+        frontend: &Frontend,
+        endpoints: &BTreeSet<SocketAddr>,
+        seconds: Option<u32>,
+    ) -> Vec<String> {
+        let Some(seconds) = seconds else { return Vec::new() };
+        let (ip, protocol) = (nft::ip(Family::of(frontend.address.ip())), frontend.protocol);
+        let set = |endpoint: &SocketAddr| format!("sticky-{protocol}-{}-{}", label(&frontend.address), label(endpoint));
+        let send = |endpoint: &SocketAddr| {
+            let remember = format!("update @{} {{ {ip} saddr timeout {seconds}s }}", set(endpoint));
+            format!("meta l4proto {protocol} {remember} dnat to {endpoint}")
+        };
+        self.client_sets.extend(endpoints.iter().map(set));
+        let returning = endpoints.iter().map(|endpoint| format!("{ip} saddr @{} {}", set(endpoint), send(endpoint)));
+        returning.chain(pick_by_rule(endpoints, send)).collect()
+    }
+}
+
+/// A rule for each endpoint, which together give each the same chance.
+fn pick_by_rule(endpoints: &BTreeSet<SocketAddr>, send: impl Fn(&SocketAddr) -> String) -> Vec<String> {
+    let rule = |(index, endpoint)| format!("numgen random mod {} 0 {}", endpoints.len() - index, send(endpoint));
+    endpoints.iter().enumerate().map(rule).collect()
 }
 
 #[cfg(test)]
@@ -227,6 +301,7 @@ mod tests {
                 endpoints: words[2..].iter().filter_map(|word| word.parse().ok()).collect(),
                 affinity_seconds: words.contains(&"sticky").then_some(60),
                 drop_if_empty: words.contains(&"drop"),
+                ..Backends::default()
             };
             (Frontend { address: words[1].parse().unwrap(), protocol }, backends)
         };
@@ -319,20 +394,20 @@ mod tests {
             "tcp 10.43.0.9:80 10.42.1.2:80 10.42.1.3:80 sticky",
             "tcp 10.43.0.9:80 10.42.1.2:80 10.42.1.4:80 sticky",
             expect![[r#"
-                add set ip keelson-services sticky-10.43.0.9-tcp-80-10.42.1.4-80 { type ipv4_addr; flags dynamic,timeout; }
-                flush chain ip keelson-services sticky-10.43.0.9-tcp-80
-                add rule ip keelson-services sticky-10.43.0.9-tcp-80 ip saddr @sticky-10.43.0.9-tcp-80-10.42.1.2-80 meta l4proto tcp update @sticky-10.43.0.9-tcp-80-10.42.1.2-80 { ip saddr timeout 60s } dnat to 10.42.1.2:80
-                add rule ip keelson-services sticky-10.43.0.9-tcp-80 ip saddr @sticky-10.43.0.9-tcp-80-10.42.1.4-80 meta l4proto tcp update @sticky-10.43.0.9-tcp-80-10.42.1.4-80 { ip saddr timeout 60s } dnat to 10.42.1.4:80
-                add rule ip keelson-services sticky-10.43.0.9-tcp-80 numgen random mod 2 0 meta l4proto tcp update @sticky-10.43.0.9-tcp-80-10.42.1.2-80 { ip saddr timeout 60s } dnat to 10.42.1.2:80
-                add rule ip keelson-services sticky-10.43.0.9-tcp-80 numgen random mod 1 0 meta l4proto tcp update @sticky-10.43.0.9-tcp-80-10.42.1.4-80 { ip saddr timeout 60s } dnat to 10.42.1.4:80
-                add rule ip keelson-services sticky-10.43.0.9-tcp-80 goto pick-tcp-2
+                add set ip keelson-services sticky-tcp-10.43.0.9-80-10.42.1.4-80 { type ipv4_addr; flags dynamic,timeout; }
+                flush chain ip keelson-services tcp-10.43.0.9-80
+                add rule ip keelson-services tcp-10.43.0.9-80 ip saddr @sticky-tcp-10.43.0.9-80-10.42.1.2-80 meta l4proto tcp update @sticky-tcp-10.43.0.9-80-10.42.1.2-80 { ip saddr timeout 60s } dnat to 10.42.1.2:80
+                add rule ip keelson-services tcp-10.43.0.9-80 ip saddr @sticky-tcp-10.43.0.9-80-10.42.1.4-80 meta l4proto tcp update @sticky-tcp-10.43.0.9-80-10.42.1.4-80 { ip saddr timeout 60s } dnat to 10.42.1.4:80
+                add rule ip keelson-services tcp-10.43.0.9-80 numgen random mod 2 0 meta l4proto tcp update @sticky-tcp-10.43.0.9-80-10.42.1.2-80 { ip saddr timeout 60s } dnat to 10.42.1.2:80
+                add rule ip keelson-services tcp-10.43.0.9-80 numgen random mod 1 0 meta l4proto tcp update @sticky-tcp-10.43.0.9-80-10.42.1.4-80 { ip saddr timeout 60s } dnat to 10.42.1.4:80
+                add rule ip keelson-services tcp-10.43.0.9-80 goto pick-tcp-2
                 delete element ip keelson-services tcp-endpoints {
                   10.43.0.9 . 80 . 1
                 }
                 add element ip keelson-services tcp-endpoints {
                   10.43.0.9 . 80 . 1 : 10.42.1.4 . 80
                 }
-                delete set ip keelson-services sticky-10.43.0.9-tcp-80-10.42.1.3-80
+                delete set ip keelson-services sticky-tcp-10.43.0.9-80-10.42.1.3-80
             "#]],
         );
     }

@@ -1,108 +1,184 @@
 //! Reads what a Service and its EndpointSlices ask of the proxy. No I/O.
 
 use std::collections::BTreeSet;
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
+use keelson_api::Str;
+use keelson_api::addresses::Family;
 use keelson_api::core::v1::{Service, ServicePort, ServiceSpec};
 use keelson_api::discovery::v1::{Endpoint, EndpointSlice};
 
-use super::ports::{Backends, Frontend, Ports, Protocol};
+use super::claims::{Claim, Right};
+use super::ports::{Backends, Frontend, Protocol, port_number};
+use crate::config::{Ranges, Stack};
 
 const OTHER_PROXY_LABEL: &str = "service.kubernetes.io/service-proxy-name";
+const SOURCE_RANGES_ANNOTATION: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
 const TOPOLOGY_ANNOTATIONS: [&str; 2] =
     ["service.kubernetes.io/topology-mode", "service.kubernetes.io/topology-aware-hints"];
 const DEFAULT_AFFINITY_SECONDS: i32 = 3 * 60 * 60;
 const LONGEST_AFFINITY_SECONDS: i32 = 24 * 60 * 60;
 
-#[derive(Debug, Default)]
-pub struct Wanted {
-    pub ports: Ports,
-    /// What the Service asks for and does not get.
-    pub not_served: Vec<&'static str>,
+/// The node that the proxy runs on.
+#[derive(Clone, Debug)]
+pub struct Here {
+    pub node: Str,
+    pub zone: Option<Str>,
+    pub addresses: BTreeSet<IpAddr>,
+    pub stack: Stack,
 }
 
-pub fn wanted(service: &Service, slices: &[Arc<EndpointSlice>], node: &str, range: Ipv4Net) -> Wanted {
-    let spec = &service.spec;
+#[derive(Default)]
+pub struct Wanted {
+    pub claims: Vec<Claim>,
+    /// The port on which load balancers ask for this node's ready endpoints, and their number.
+    pub health_check: Option<(u16, usize)>,
+    /// Those outside the node's ranges.
+    pub stray_cluster_ips: Vec<IpAddr>,
+}
+
+pub fn wanted(service: &Service, slices: &[Arc<EndpointSlice>], here: &Here) -> Wanted {
+    let (spec, mut wanted) = (&service.spec, Wanted::default());
     // Headless and ExternalName Services are a matter for DNS alone.
     if matches!(spec.cluster_ip.as_str(), "" | "None") || service.metadata.labels.contains_key(OTHER_PROXY_LABEL) {
-        return Wanted::default();
+        return wanted;
     }
-    let ipv4 = spec.cluster_ips.iter().chain([&spec.cluster_ip]).find_map(|ip| ip.parse::<Ipv4Addr>().ok());
-    let cluster_ip = ipv4.filter(|ip| range.contains(ip));
-    let serve = |port: &ServicePort| {
-        let address = SocketAddrV4::new(cluster_ip?, port_number(port.port)?);
-        Some((Frontend { address, protocol: protocol(&port.protocol)? }, backends(spec, port, slices, node)))
-    };
-
-    let annotated =
-        |name: &&str| service.metadata.annotations.get(name).is_some_and(|mode| mode.eq_ignore_ascii_case("auto"));
-    let asked = [
-        ("node ports", spec.ports.iter().any(|port| port.node_port != 0) || spec.type_ == "NodePort"),
-        ("load balancers", spec.type_ == "LoadBalancer" && spec.load_balancer_class.is_none()),
-        ("external IPs", !spec.external_ips.is_empty()),
-        ("IPv6", spec.cluster_ips.iter().chain([&spec.cluster_ip]).any(|ip| ip.contains(':'))),
-        ("cluster IPs outside --service-cluster-ip-range", ipv4 != cluster_ip),
-        ("SCTP", spec.ports.iter().any(|port| port.protocol == "SCTP")),
-        ("topology-aware routing", spec.traffic_distribution.is_some() || TOPOLOGY_ANNOTATIONS.iter().any(annotated)),
-    ];
-    Wanted {
-        ports: spec.ports.iter().filter_map(serve).collect(),
-        not_served: asked.into_iter().filter_map(|(feature, asked)| asked.then_some(feature)).collect(),
+    let cluster_ips: BTreeSet<IpAddr> =
+        spec.cluster_ips.iter().chain([&spec.cluster_ip]).flat_map(|ip| ip.parse()).collect();
+    for cluster_ip in cluster_ips {
+        let Some(ranges) = here.stack.iter().find(|ranges| ranges.services.contains(&cluster_ip)) else {
+            wanted.stray_cluster_ips.push(cluster_ip);
+            continue;
+        };
+        for port in &spec.ports {
+            let endpoints = slices.iter().flat_map(|slice| endpoints_of(slice, port, ranges.family())).collect();
+            wanted
+                .claims
+                .extend(Port { service, port, endpoints, here, ranges }.claims(cluster_ip).unwrap_or_default());
+        }
     }
-}
-
-fn protocol(name: &str) -> Option<Protocol> {
-    match name {
-        "" | "TCP" => Some(Protocol::Tcp),
-        "UDP" => Some(Protocol::Udp),
-        _ => None,
-    }
-}
-
-fn port_number(port: i32) -> Option<u16> {
-    u16::try_from(port).ok().filter(|port| *port != 0)
-}
-
-fn backends(spec: &ServiceSpec, port: &ServicePort, slices: &[Arc<EndpointSlice>], node: &str) -> Backends {
-    let all: Vec<_> = slices.iter().flat_map(|slice| endpoints_of(slice, port)).collect();
-    let local_only = spec.internal_traffic_policy.as_deref() == Some("Local");
-    let endpoints = usable(all.iter().filter(|(_, it)| !local_only || it.node_name.as_deref() == Some(node)));
-    let affinity_seconds = (spec.session_affinity == "ClientIP").then(|| {
-        let seconds =
-            spec.session_affinity_config.as_ref().and_then(|config| config.client_ip.as_ref()?.timeout_seconds);
-        seconds.unwrap_or(DEFAULT_AFFINITY_SECONDS).clamp(1, LONGEST_AFFINITY_SECONDS).unsigned_abs()
+    wanted.health_check = port_number(spec.health_check_node_port).map(|port| {
+        let first_family =
+            slices.iter().filter(|slice| spec.ip_families.first().is_none_or(|own| *own == slice.address_type));
+        let local =
+            first_family.flat_map(|slice| &slice.endpoints).filter(|it| it.node_name.as_ref() == Some(&here.node));
+        let ready = local.filter(|it| it.conditions.ready.unwrap_or(true)).map(|it| &it.addresses);
+        (port, ready.collect::<BTreeSet<_>>().len())
     });
-    Backends { drop_if_empty: endpoints.is_empty() && !usable(all.iter()).is_empty(), endpoints, affinity_seconds }
+    wanted
+}
+
+/// One port of a Service, in one family.
+struct Port<'a> {
+    service: &'a Service,
+    port: &'a ServicePort,
+    endpoints: Vec<(SocketAddr, &'a Endpoint)>,
+    here: &'a Here,
+    ranges: &'a Ranges,
+}
+
+impl Port<'_> {
+    fn claims(&self, cluster_ip: IpAddr) -> Option<Vec<Claim>> {
+        let Service { metadata, spec, status, .. } = self.service;
+        let (number, protocol) = (port_number(self.port.port)?, Protocol::named(&self.port.protocol)?);
+        let claim = |ip, port, right, backends| Claim {
+            frontend: Frontend { address: SocketAddr::new(ip, port), protocol },
+            right,
+            backends,
+        };
+        let everywhere =
+            Backends { endpoints: self.nearest(), affinity_seconds: affinity(spec), ..Backends::default() };
+        let local = || self.usable(|endpoint| endpoint.node_name.as_ref() == Some(&self.here.node));
+
+        let mut inside = everywhere.clone();
+        if spec.internal_traffic_policy.as_deref() == Some("Local") {
+            inside.endpoints = local();
+            inside.drop_if_empty = inside.endpoints.is_empty() && !everywhere.endpoints.is_empty();
+        }
+        let mut claims = vec![claim(cluster_ip, number, Right::Allocated, inside)];
+
+        let outside = Backends { for_outside: (spec.external_traffic_policy == "Local").then(local), ..everywhere };
+        let is_usable = |ip: &IpAddr| Family::of(*ip) == self.ranges.family() && !self.ranges.services.contains(ip);
+        if let Some(node_port) = port_number(self.port.node_port) {
+            let addresses = self.here.addresses.iter().copied().filter(is_usable);
+            claims.extend(addresses.map(|ip| claim(ip, node_port, Right::Allocated, outside.clone())));
+        }
+        let named = Right::Named(metadata.creation_timestamp);
+        let external = spec.external_ips.iter().flat_map(|ip| ip.parse()).filter(is_usable);
+        claims.extend(external.map(|ip| claim(ip, number, named, outside.clone())));
+
+        // A load balancer that is a proxy sends to node ports, and wants to see even our own pods' connections.
+        let ingress = status.load_balancer.ingress.iter().filter(|it| it.ip_mode.as_deref() != Some("Proxy"));
+        let balanced = ingress.filter(|_| spec.type_ == "LoadBalancer").flat_map(|it| it.ip.parse()).filter(is_usable);
+        claims.extend(
+            balanced.map(|ip| claim(ip, number, named, Backends { sources: self.sources(), ..outside.clone() })),
+        );
+        Some(claims)
+    }
+
+    fn sources(&self) -> Option<Vec<IpNet>> {
+        let listed = &self.service.spec.load_balancer_source_ranges;
+        let annotated = self.service.metadata.annotations.text(SOURCE_RANGES_ANNOTATION).split(',');
+        let mut all: Vec<&str> =
+            if listed.is_empty() { annotated.collect() } else { listed.iter().map(Str::as_str).collect() };
+        all.retain(|range| !range.trim().is_empty());
+        let ranges = all.iter().flat_map(|range| range.trim().parse::<IpNet>());
+        let of_family = ranges.filter(|range| Family::of(range.addr()) == self.ranges.family());
+        (!all.is_empty()).then(|| IpNet::aggregate(&of_family.collect()))
+    }
+
+    /// The ready endpoints as close as the Service prefers, or else all that are usable.
+    fn nearest(&self) -> BTreeSet<SocketAddr> {
+        let is_auto = |name: &&str| self.service.metadata.annotations.text(name).eq_ignore_ascii_case("auto");
+        let preference = self.service.spec.traffic_distribution.as_deref();
+        let same_node =
+            |it: &Endpoint| preference == Some("PreferSameNode") && it.node_name.as_ref() == Some(&self.here.node);
+        let by_zone = preference.is_some() || TOPOLOGY_ANNOTATIONS.iter().any(is_auto);
+        let same_zone = |it: &Endpoint| by_zone && it.zone.is_some() && it.zone == self.here.zone;
+        let close = [self.ready(same_node), self.ready(same_zone)].into_iter().find(|found| !found.is_empty());
+        close.unwrap_or_else(|| self.usable(|_| true))
+    }
+
+    fn ready(&self, among: impl Fn(&Endpoint) -> bool) -> BTreeSet<SocketAddr> {
+        self.addresses(|it| among(it) && it.conditions.ready.unwrap_or(true))
+    }
+
+    /// The ready endpoints or, if there are none, those that still serve while they terminate.
+    fn usable(&self, among: impl Fn(&Endpoint) -> bool) -> BTreeSet<SocketAddr> {
+        let is_draining =
+            |it: &Endpoint| it.conditions.serving.unwrap_or(true) && it.conditions.terminating == Some(true);
+        let ready = self.ready(&among);
+        if ready.is_empty() { self.addresses(|it| among(it) && is_draining(it)) } else { ready }
+    }
+
+    fn addresses(&self, keep: impl Fn(&Endpoint) -> bool) -> BTreeSet<SocketAddr> {
+        self.endpoints.iter().filter(|(_, endpoint)| keep(endpoint)).map(|(address, _)| *address).collect()
+    }
+}
+
+fn affinity(spec: &ServiceSpec) -> Option<u32> {
+    let seconds = spec.session_affinity_config.as_ref().and_then(|config| config.client_ip.as_ref()?.timeout_seconds);
+    let seconds = seconds.unwrap_or(DEFAULT_AFFINITY_SECONDS).clamp(1, LONGEST_AFFINITY_SECONDS).unsigned_abs();
+    (spec.session_affinity == "ClientIP").then_some(seconds)
 }
 
 /// A slice's port belongs to the Service's port of the same name and protocol.
 fn endpoints_of<'a>(
     slice: &'a EndpointSlice,
     port: &ServicePort,
-) -> impl Iterator<Item = (SocketAddrV4, &'a Endpoint)> {
+    family: Family,
+) -> impl Iterator<Item = (SocketAddr, &'a Endpoint)> {
     let target = slice.ports.iter().find(|target| {
         target.name.as_deref().unwrap_or_default() == port.name
-            && protocol(target.protocol.as_deref().unwrap_or_default()) == protocol(&port.protocol)
+            && Protocol::named(target.protocol.as_deref().unwrap_or_default()) == Protocol::named(&port.protocol)
     });
-    let number = target.filter(|_| slice.address_type == "IPv4").and_then(|target| port_number(target.port?));
+    let number = target.filter(|_| slice.address_type == family.name()).and_then(|target| port_number(target.port?));
     slice.endpoints.iter().filter_map(move |endpoint| {
-        Some((SocketAddrV4::new(endpoint.addresses.first()?.parse().ok()?, number?), endpoint))
+        let address = endpoint.addresses.first()?.parse().ok().filter(|ip| Family::of(*ip) == family)?;
+        Some((SocketAddr::new(address, number?), endpoint))
     })
-}
-
-/// The ready endpoints or, if there are none, those that still serve while they terminate.
-fn usable<'a>(endpoints: impl Iterator<Item = &'a (SocketAddrV4, &'a Endpoint)>) -> BTreeSet<SocketAddrV4> {
-    let (mut ready, mut draining) = (BTreeSet::new(), BTreeSet::new());
-    for (address, Endpoint { conditions, .. }) in endpoints {
-        if conditions.ready.unwrap_or(true) {
-            ready.insert(*address);
-        } else if conditions.serving.unwrap_or(true) && conditions.terminating.unwrap_or(false) {
-            draining.insert(*address);
-        }
-    }
-    if ready.is_empty() { draining } else { ready }
 }
 
 #[cfg(test)]
@@ -110,9 +186,11 @@ mod tests {
     use keelson_api::yaml;
 
     use super::*;
+    use crate::config::tests::dual_stack;
 
     const READY: &str = "{addresses: [10.42.0.2], nodeName: here}";
     const ELSEWHERE: &str = "{addresses: [10.42.1.2], nodeName: there, conditions: {ready: true}}";
+    const NEARBY: &str = "{addresses: [10.42.2.2], nodeName: next, zone: east}";
     const UNREADY: &str = "{addresses: [10.42.0.3], nodeName: here, conditions: {ready: false}}";
     const DRAINING: &str =
         "{addresses: [10.42.0.4], nodeName: here, conditions: {ready: false, serving: true, terminating: true}}";
@@ -120,13 +198,25 @@ mod tests {
 
     fn describe(service: &str, slices: &[&str]) -> String {
         let slices: Vec<_> = slices.iter().map(|slice| Arc::new(yaml::parse(slice).unwrap())).collect();
-        let wanted = wanted(&yaml::parse(service).unwrap(), &slices, "here", "10.43.0.0/16".parse().unwrap());
-        let ports = wanted.ports.iter().map(|(Frontend { address, protocol }, backends)| {
-            let sticky = backends.affinity_seconds.map(|seconds| format!(" for {seconds}s")).unwrap_or_default();
-            let drop = if backends.drop_if_empty { " drop" } else { "" };
-            format!("{protocol} {address} {:?}{sticky}{drop}", Vec::from_iter(&backends.endpoints))
+        let addresses = ["192.0.2.1", "2001:db8::1"].map(|ip| ip.parse().unwrap()).into();
+        let here = Here { node: "here".into(), zone: Some("east".into()), addresses, stack: dual_stack() };
+        let wanted = wanted(&yaml::parse(service).unwrap(), &slices, &here);
+        let ports = wanted.claims.iter().map(|Claim { frontend: Frontend { address, protocol }, backends, .. }| {
+            let notes = [
+                backends.affinity_seconds.map(|seconds| format!(" for {seconds}s")),
+                backends.drop_if_empty.then(|| " drop".into()),
+                backends.for_outside.as_ref().map(|local| format!(" outside {local:?}")),
+                backends.sources.as_ref().map(|sources| format!(" from {sources:?}")),
+            ];
+            format!(
+                "{protocol} {address} {:?}{}",
+                Vec::from_iter(&backends.endpoints),
+                String::from_iter(notes.into_iter().flatten())
+            )
         });
-        ports.chain(wanted.not_served.iter().map(|feature| format!("no {feature}"))).collect::<Vec<_>>().join("; ")
+        let health = wanted.health_check.map(|(port, count)| format!("health {port} {count}"));
+        let stray = wanted.stray_cluster_ips.iter().map(|ip| format!("not {ip}"));
+        ports.chain(health).chain(stray).collect::<Vec<_>>().join("; ")
     }
 
     #[test]
@@ -142,6 +232,10 @@ mod tests {
             (local, &[ELSEWHERE], "[] drop"),
             (local, &[UNREADY], "[]"),
             ("sessionAffinity: ClientIP", &[READY], "[10.42.0.2:8080] for 10800s"),
+            ("trafficDistribution: PreferClose", &[ELSEWHERE, NEARBY], "[10.42.2.2:8080]"),
+            ("trafficDistribution: PreferClose", &[ELSEWHERE, DRAINING], "[10.42.1.2:8080]"),
+            ("trafficDistribution: PreferSameNode", &[READY, NEARBY], "[10.42.0.2:8080]"),
+            ("trafficDistribution: PreferSameNode", &[ELSEWHERE, NEARBY], "[10.42.2.2:8080]"),
             (timeout, &[READY], "[10.42.0.2:8080] for 5s"),
         ] {
             let service = format!("spec: {{clusterIP: 10.43.0.9, ports: [{{port: 80}}], {spec}}}");
@@ -162,12 +256,12 @@ mod tests {
         ];
         assert_eq!(
             describe(service, &slices),
-            "udp 10.43.0.9:53 [10.0.0.1:5353]; tcp 10.43.0.9:80 [10.0.0.1:1, 10.0.0.2:2]"
+            "tcp 10.43.0.9:80 [10.0.0.1:1, 10.0.0.2:2]; udp 10.43.0.9:53 [10.0.0.1:5353]"
         );
     }
 
     #[test]
-    fn what_is_not_served_is_named() {
+    fn each_kind_of_address_is_claimed() {
         for (service, expected) in [
             ("spec: {clusterIP: None, ports: [{port: 80, protocol: SCTP}]}", ""),
             ("spec: {type: ExternalName, externalName: example.test}", ""),
@@ -176,20 +270,29 @@ mod tests {
                 "",
             ),
             (
-                "spec: {type: LoadBalancer, clusterIP: 10.43.0.9, externalIPs: [192.0.2.1], ports: [{port: 80, nodePort: 30080}]}",
-                "tcp 10.43.0.9:80 []; no node ports; no load balancers; no external IPs",
+                "spec: {clusterIP: 10.43.0.9, externalIPs: [192.0.2.7, 10.43.0.1, '::7'], ports: [{port: 80, nodePort: 30080}]}",
+                "tcp 10.43.0.9:80 []; tcp 192.0.2.1:30080 []; tcp 192.0.2.7:80 []",
             ),
             (
-                "spec: {clusterIP: 'fd00::9', clusterIPs: ['fd00::9', 10.43.0.9], ports: [{port: 80}]}",
-                "tcp 10.43.0.9:80 []; no IPv6",
+                "spec: {clusterIP: 'fd43::9', clusterIPs: ['fd43::9', 10.43.0.9], ports: [{port: 80, protocol: SCTP}]}",
+                "sctp 10.43.0.9:80 []; sctp [fd43::9]:80 []",
             ),
-            ("spec: {clusterIP: 10.96.0.9, ports: [{port: 80}]}", "no cluster IPs outside --service-cluster-ip-range"),
-            (
-                "spec: {clusterIP: 10.43.0.9, trafficDistribution: PreferClose, ports: [{port: 80, protocol: SCTP}]}",
-                "no SCTP; no topology-aware routing",
-            ),
+            ("spec: {clusterIP: 10.96.0.9, ports: [{port: 80}]}", "not 10.96.0.9"),
         ] {
             assert_eq!(describe(service, &[]), expected);
         }
+    }
+
+    #[test]
+    fn a_load_balancer_keeps_to_its_policy_and_sources() {
+        let service = "{spec: {type: LoadBalancer, clusterIP: 10.43.0.9, ports: [{port: 80}], healthCheckNodePort: 30001, \
+                       externalTrafficPolicy: Local, loadBalancerSourceRanges: [' 10.0.0.0/8', 10.1.0.0/16, 'fd00::/8']}, \
+                       status: {loadBalancer: {ingress: [{ip: 192.0.2.8}, {ip: 192.0.2.9, ipMode: Proxy}]}}}";
+        let slice = format!("{{addressType: IPv4, ports: [{{port: 1}}], endpoints: [{READY}, {ELSEWHERE}]}}");
+        assert_eq!(
+            describe(service, &[&slice]),
+            "tcp 10.43.0.9:80 [10.42.0.2:1, 10.42.1.2:1]; \
+             tcp 192.0.2.8:80 [10.42.0.2:1, 10.42.1.2:1] outside {10.42.0.2:1} from [10.0.0.0/8]; health 30001 1"
+        );
     }
 }

@@ -1,16 +1,16 @@
 //! Keeps the kernel in step with the service ports.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddrV4;
+use std::net::SocketAddr;
 
 use super::plan::{self, Pickers};
 use super::ports::{Changes, Frontend, Ports, Protocol};
 use crate::config::Ranges;
 use crate::error::{Context, Error};
 use crate::netlink::conntrack::forget_udp_flows;
-use crate::{NetworkConfig, nft};
+use crate::nft;
 
-/// The nftables table that serves cluster IPs. Dropping it leaves the rules at work.
+/// The nftables table that serves the frontends of one family. Dropping it leaves the rules at work.
 pub struct ServiceTable {
     ranges: Ranges,
     ports: Ports,
@@ -20,8 +20,13 @@ pub struct ServiceTable {
 
 impl ServiceTable {
     /// Touches nothing: an earlier run's rules serve until the first [`apply`](Self::apply).
-    pub fn new(config: &NetworkConfig) -> Result<Self, Error> {
-        Ok(Self { ranges: config.ranges()?, ports: Ports::new(), pickers: None })
+    pub fn new(ranges: Ranges) -> Self {
+        Self { ranges, ports: Ports::new(), pickers: None }
+    }
+
+    /// Makes the next [`apply`](Self::apply) replace the whole table.
+    pub fn distrust(&mut self) {
+        self.pickers = None;
     }
 
     /// Applies `changes` in one transaction, blocking until the kernel has them.
@@ -46,9 +51,9 @@ impl ServiceTable {
             tracing::warn!(%error, "rebuilding the Services' rules, which something else may have changed");
             return self.rebuild();
         }
-        let shrunk = udp_ports_that_lost_endpoints(&previous, &desired);
-        if !shrunk.is_empty() {
-            self.forget_stale_flows(|address| shrunk.contains(&address))?;
+        let suspect = self.udp_ports_with_stale_flows(&previous, &desired);
+        if !suspect.is_empty() {
+            self.forget_stale_flows(|address| suspect.contains(&address))?;
         }
         pickers.extend(transaction.new_pickers);
         self.pickers = Some(pickers);
@@ -58,26 +63,30 @@ impl ServiceTable {
     fn rebuild(&mut self) -> Result<(), Error> {
         let transaction = plan::rebuild(&self.ranges, &self.ports);
         nft::apply(&transaction.script)?;
-        self.forget_stale_flows(|address| self.ranges.services.contains(address.ip()))?;
+        let is_served = |address| self.ports.contains_key(&Frontend { address, protocol: Protocol::Udp });
+        self.forget_stale_flows(|address| self.ranges.services.contains(&address.ip()) || is_served(address))?;
         self.pickers = Some(transaction.new_pickers);
         Ok(())
     }
 
     /// UDP has no close, so a client that keeps sending would follow a departed endpoint for ever.
-    fn forget_stale_flows(&self, concerns: impl Fn(SocketAddrV4) -> bool) -> Result<(), Error> {
-        forget_udp_flows(|address, endpoint| {
+    fn forget_stale_flows(&self, concerns: impl Fn(SocketAddr) -> bool) -> Result<(), Error> {
+        forget_udp_flows(self.ranges.family(), |address, endpoint| {
             let backends = self.ports.get(&Frontend { address, protocol: Protocol::Udp });
-            concerns(address) && !backends.is_some_and(|backends| backends.endpoints.contains(&endpoint))
+            concerns(address) && !backends.is_some_and(|backends| backends.leads_to(&endpoint))
         })
         .doing("clear stale UDP flows (this needs the kernel module nf_conntrack_netlink)")
     }
-}
 
-/// Gaining endpoints leaves nothing stale, because refused and dropped packets are never tracked.
-fn udp_ports_that_lost_endpoints(previous: &Ports, desired: &Ports) -> BTreeSet<SocketAddrV4> {
-    let lost = previous.iter().filter(|(frontend, old)| {
-        let kept = |endpoint| desired.get(frontend).is_some_and(|new| new.endpoints.contains(endpoint));
-        frontend.protocol == Protocol::Udp && !old.endpoints.iter().all(kept)
-    });
-    lost.map(|(frontend, _)| frontend.address).collect()
+    /// Those that lost an endpoint, and new ones whose flows went to the host itself until now. Packets that were
+    /// refused or dropped are never tracked, which covers all cluster IPs.
+    fn udp_ports_with_stale_flows(&self, previous: &Ports, desired: &Ports) -> BTreeSet<SocketAddr> {
+        let kept = |frontend, endpoint| desired.get(frontend).is_some_and(|new| new.leads_to(endpoint));
+        let shrunk = previous.iter().filter(|(frontend, old)| !old.all().all(|endpoint| kept(*frontend, endpoint)));
+        let taken_over = desired
+            .iter()
+            .filter(|(new, _)| !previous.contains_key(new) && !self.ranges.services.contains(&new.address.ip()));
+        let all = shrunk.chain(taken_over).map(|(frontend, _)| frontend);
+        all.filter(|frontend| frontend.protocol == Protocol::Udp).map(|frontend| frontend.address).collect()
+    }
 }

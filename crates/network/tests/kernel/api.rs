@@ -9,8 +9,10 @@ use keelson_api::core::v1::{Event, Service};
 use keelson_api::discovery::v1::EndpointSlice;
 use keelson_api::meta::v1::DeleteOptions;
 use keelson_api::{ApiError, ApiResult, Object, Shared, yaml};
-use keelson_client::{Caches, Client, Discovered, Listing, Patch, Selection, Target, Transport, Watch, WatchEvent};
-use keelson_network::run_proxy;
+use keelson_client::{
+    Caches, Client, Discovered, Listing, Patch, Recorder, Selection, Target, Transport, Watch, WatchEvent,
+};
+use keelson_network::ClusterNetwork;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -106,9 +108,11 @@ async fn the_proxy_follows_services_and_slices_and_warns_once() {
     let _pods = (host.pod("a").await, host.pod("b").await);
     let api = Arc::new(Api::default());
     let client = Client::new(api.clone());
-    tokio::spawn(run_proxy(client.clone(), Caches::new(client), host.config.clone()));
-    let web =
-        "{metadata: {namespace: ns, name: web}, spec: {type: NodePort, clusterIP: 10.43.0.9, ports: [{port: 80}]}}";
+    let (caches, recorder) = (Caches::new(client.clone()), Recorder::new(client, "proxy", "node-1"));
+    let network =
+        ClusterNetwork::new(host.config.clone(), &host.network, caches.clone(), caches.of(), recorder).unwrap();
+    tokio::spawn(async move { network.run().await.unwrap() });
+    let web = "{metadata: {namespace: ns, name: web}, spec: {clusterIP: 10.43.0.9, clusterIPs: [10.43.0.9, 'fd00::9'], ports: [{port: 80}]}}";
     let web: Shared = Arc::new(yaml::parse::<Service>(web).unwrap());
 
     let refused = Err(ErrorKind::ConnectionRefused);
@@ -122,9 +126,14 @@ async fn the_proxy_follows_services_and_slices_and_warns_once() {
     ] {
         api.publish(kind, event);
         eventually(answer).await;
+        for damage in ["flush ruleset", "flush table ip keelson-services"].iter().filter(|_| answer.is_ok()) {
+            run(&format!("nft {damage}"));
+            eventually(answer).await;
+        }
     }
     assert_eq!(
         *api.events.lock(),
-        ["Warning web Keelson does not serve these yet, so they have no effect: node ports"]
+        ["Warning web Node node-1 does not serve all of this Service: \
+          its cluster IP fd00::9 is outside the ranges of Services that the node serves"]
     );
 }

@@ -2,6 +2,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use futures_util::future::try_join_all;
+use keelson_api::addresses::Family;
 use keelson_network::proxy::{Changes, ServiceTable};
 use keelson_network::{Error, NetworkConfig, PodNetwork, node_address, reset};
 use rustix::thread::{CapabilitySet, CapabilitySets};
@@ -19,7 +20,7 @@ async fn pods_reach_each_other_the_host_and_the_outside() {
     assert_eq!(a.tcp(&format!("{OUTSIDE}:8080")).unwrap(), format!("outside sees {NODE}"));
     assert_eq!(tcp("10.42.0.2:8080").unwrap(), "a sees 10.42.0.1");
     assert!(a.run(|| run("ip link show eth0")).contains("mtu 1400"));
-    assert_eq!(node_address().unwrap().to_string(), NODE);
+    assert_eq!(node_address(Family::V4).unwrap().to_string(), NODE);
 }
 
 #[tokio::test]
@@ -89,8 +90,8 @@ async fn ranges_can_change_only_without_pods() {
     let host = Host::new().await;
     let _a = host.pod("a").await;
     let moved = NetworkConfig {
-        pod_cidr: "10.42.7.0/24".parse().unwrap(),
-        service_cidr: "10.96.0.0/12".parse().unwrap(),
+        pod_cidrs: ranges("10.42.7.0/24"),
+        service_cidrs: ranges("10.96.0.0/12"),
         ..host.config.clone()
     };
     let refusal = PodNetwork::start(moved.clone()).await.err().unwrap().to_string();
@@ -105,7 +106,7 @@ async fn ranges_can_change_only_without_pods() {
 async fn reset_removes_what_is_ours_and_nothing_else() {
     let host = Host::new().await;
     let a = host.pod("a").await;
-    ServiceTable::new(&host.config).unwrap().apply(Changes::new()).unwrap();
+    ServiceTable::new(host.config.stack().unwrap().v4).apply(Changes::new()).unwrap();
     run("nft add table ip other");
     for _ in 0..2 {
         reset(&host.config.state_dir).await.unwrap();
@@ -120,7 +121,7 @@ async fn reset_removes_what_is_ours_and_nothing_else() {
 async fn our_own_address_is_not_the_nodes() {
     let _host = Host::new().await;
     run("ip link delete eth0");
-    assert!(matches!(node_address(), Err(Error::NoNodeAddress)));
+    assert!(matches!(node_address(Family::V4), Err(Error::NoNodeAddress(_))));
 }
 
 #[tokio::test]

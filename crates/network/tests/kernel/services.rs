@@ -25,7 +25,7 @@ fn web(backends: impl Into<Option<Backends>>) -> Changes {
 }
 
 fn table(host: &Host, changes: Changes) -> ServiceTable {
-    let mut table = ServiceTable::new(&host.config).expect("good ranges");
+    let mut table = ServiceTable::new(host.config.stack().expect("good ranges").v4);
     table.apply(changes).expect("nft accepts the rules");
     table
 }
@@ -179,11 +179,19 @@ async fn any_series_of_updates_ends_like_a_rebuild() {
     for _ in 0..25 {
         let mut changes = Changes::new();
         for _ in 0..3 {
-            let address = format!("10.43.0.9:{}", random.u8(1..4)).parse().unwrap();
-            let protocol = if random.bool() { Protocol::Tcp } else { Protocol::Udp };
+            let address = format!("10.{}.0.9:{}", random.u8(43..45), random.u8(1..3)).parse().unwrap();
+            let protocol = Protocol::ALL[random.usize(..3)];
             let endpoints: Vec<_> = [A, B, OUTSIDE].into_iter().filter(|_| random.bool()).collect();
             let affinity_seconds = random.bool().then(|| random.u32(1..3));
-            let port = Backends { affinity_seconds, drop_if_empty: random.bool(), ..backends(&endpoints) };
+            let for_outside = random.bool().then(|| backends(&endpoints[..endpoints.len() / 2]).endpoints);
+            let sources = random.bool().then(|| ranges("10.0.0.0/8 192.0.2.0/24")[random.usize(..3)..].to_vec());
+            let port = Backends {
+                affinity_seconds,
+                drop_if_empty: random.bool(),
+                for_outside,
+                sources,
+                ..backends(&endpoints)
+            };
             changes.insert(Frontend { address, protocol }, (random.u8(..5) > 0).then_some(port));
         }
         all.extend(changes.clone());
@@ -196,4 +204,49 @@ async fn any_series_of_updates_ends_like_a_rebuild() {
     let after_updates = contents();
     table(&host, all);
     assert_eq!(after_updates, contents());
+}
+
+#[tokio::test]
+async fn a_port_on_the_host_treats_outside_clients_as_its_policy_says() {
+    let host = Host::new().await;
+    let (_a, b, address) = (host.pod("a").await, host.pod("b").await, format!("{NODE}:30080"));
+    let port = |backends| {
+        Changes::from([(Frontend { address: address.parse().unwrap(), protocol: Protocol::Tcp }, Some(backends))])
+    };
+    let mut table = table(&host, port(backends(&[])));
+    let _squatter = std::net::TcpListener::bind(&address).unwrap();
+    assert_eq!(host.outside.tcp(&address).unwrap_err().kind(), ErrorKind::ConnectionRefused);
+
+    table.apply(port(backends(&[A]))).unwrap();
+    assert_eq!(host.outside.tcp(&address).unwrap(), "a sees 10.42.0.1");
+    assert_eq!(b.tcp(&address).unwrap(), "a sees 10.42.0.3");
+
+    table.apply(port(Backends { for_outside: Some(backends(&[A]).endpoints), ..backends(&[A, B]) })).unwrap();
+    (0..16).for_each(|_| assert_eq!(host.outside.tcp(&address).unwrap(), format!("a sees {OUTSIDE}")));
+
+    let is_dropped = || {
+        let address = address.parse().unwrap();
+        let attempt = host.outside.run(move || TcpStream::connect_timeout(&address, Duration::from_millis(50)));
+        attempt.is_err_and(|error| error.kind() == ErrorKind::TimedOut)
+    };
+    table.apply(port(Backends { for_outside: Some(BTreeSet::new()), ..backends(&[A]) })).unwrap();
+    assert!(is_dropped() && tcp(&address).is_ok() && b.tcp(&address).is_ok());
+    table.apply(port(Backends { sources: Some(ranges("10.42.0.3/32")), ..backends(&[A]) })).unwrap();
+    assert!(is_dropped() && b.tcp(&address).is_ok());
+}
+
+#[tokio::test]
+async fn ipv6_pods_reach_each_other_and_services() {
+    let host = Host::with_pod_cidr("10.42.0.0/24 fd42::/64").await;
+    let (a, b) = (host.pod("a").await, host.pod("b").await);
+    assert_eq!(b.tcp("[fd42::2]:8080").unwrap(), "a sees fd42::3");
+    let mut table = ServiceTable::new(host.config.stack().unwrap().v6.unwrap());
+    let web = "[fd43::9]:80";
+    for affinity_seconds in [None, Some(60)] {
+        let to_a = Backends { affinity_seconds, ..backends(&["[fd42::2]"]) };
+        let port = |protocol| (Frontend { address: web.parse().unwrap(), protocol }, Some(to_a.clone()));
+        table.apply(Protocol::ALL.map(port).into()).unwrap();
+        let answers = [b.tcp(web), ask(&b.udp_client(web)), a.tcp(web), tcp(web)].map(Result::unwrap);
+        assert_eq!(answers, ["a sees fd42::3", "a sees fd42::3", "a sees fd42::1", "a sees fd42::1"]);
+    }
 }

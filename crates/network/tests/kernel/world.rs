@@ -8,7 +8,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use keelson_network::{NetworkConfig, PodNetwork};
+use keelson_network::{NetworkConfig, PodNetwork, Routing};
 use rustix::thread::{UnshareFlags, gettid};
 
 pub const NODE: &str = "192.168.77.1";
@@ -26,6 +26,10 @@ pub fn run(command: &str) -> String {
     let output = Command::new("sh").args(["-ec", command]).output().expect("sh runs");
     assert!(output.status.success(), "{command}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+pub fn ranges(text: &str) -> Vec<ipnet::IpNet> {
+    text.split(' ').map(|range| range.parse().expect("a range")).collect()
 }
 
 pub struct Namespace {
@@ -88,9 +92,12 @@ impl Host {
         let state = tempfile::tempdir().expect("a folder");
         let config = NetworkConfig {
             node_name: "node-1".into(),
-            pod_cidr: pod_cidr.parse().expect("a range"),
-            cluster_cidr: "10.42.0.0/16".parse().expect("a range"),
-            service_cidr: "10.43.0.0/16".parse().expect("a range"),
+            node_addresses: vec![NODE.parse().expect("an address")],
+            pod_cidrs: ranges(pod_cidr),
+            cluster_cidrs: ranges("10.42.0.0/16 fd42::/56"),
+            service_cidrs: ranges("10.43.0.0/16 fd43::/112"),
+            routing: Routing::Direct,
+            serves_dns: false,
             state_dir: state.path().into(),
         };
         let network = PodNetwork::start(config.clone()).await.expect("the network starts");
@@ -108,14 +115,14 @@ impl Host {
 
 /// Answers TCP and UDP on port 8080 with "`name` sees CLIENT".
 pub fn serve(name: &'static str) {
-    let answer = move |client: IpAddr| format!("{name} sees {client}");
-    let listener = TcpListener::bind("0.0.0.0:8080").expect("a free port");
+    let answer = move |client: IpAddr| format!("{name} sees {}", client.to_canonical());
+    let listener = TcpListener::bind("[::]:8080").expect("a free port");
     thread::spawn(move || {
         while let Ok((mut stream, client)) = listener.accept() {
             let _ = stream.write_all(answer(client.ip()).as_bytes());
         }
     });
-    let socket = UdpSocket::bind("0.0.0.0:8080").expect("a free port");
+    let socket = UdpSocket::bind("[::]:8080").expect("a free port");
     thread::spawn(move || {
         while let Ok((_, client)) = socket.recv_from(&mut [0; 8]) {
             let _ = socket.send_to(answer(client.ip()).as_bytes(), client);
@@ -131,7 +138,7 @@ pub fn tcp(address: &str) -> io::Result<String> {
 }
 
 pub fn udp_client(address: &str) -> UdpSocket {
-    let socket = UdpSocket::bind("0.0.0.0:0").expect("a free port");
+    let socket = UdpSocket::bind(if address.starts_with('[') { "[::]:0" } else { "0.0.0.0:0" }).expect("a free port");
     socket.connect(address).and_then(|()| socket.set_read_timeout(Some(PATIENCE))).expect("a route");
     socket
 }

@@ -2,12 +2,12 @@
 
 use std::net::IpAddr;
 
+use keelson_api::addresses::CLUSTER_DOMAIN;
 use keelson_api::core::v1::{Pod, PodSpec};
 use keelson_runtime::DnsConfig;
 
 use super::strings;
 
-const CLUSTER_DOMAIN: &str = "cluster.local";
 const LONGEST_LABEL: usize = 63;
 const LONGEST_KERNEL_NAME: usize = 64;
 const MOST_SERVERS: usize = 3;
@@ -60,7 +60,7 @@ pub fn hosts_file(pod: &Pod, addresses: &[IpAddr], of_host: &str) -> String {
     text
 }
 
-pub fn wants_cluster_dns(spec: &PodSpec) -> bool {
+fn wants_cluster_dns(spec: &PodSpec) -> bool {
     spec.dns_policy == "ClusterFirstWithHostNet" || (spec.dns_policy == "ClusterFirst" && !spec.host_network)
 }
 
@@ -83,8 +83,23 @@ pub fn is_loopback_only(config: &DnsConfig) -> bool {
     config.servers.iter().all(|server| server.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()))
 }
 
-pub fn resolver(spec: &PodSpec, of_host: DnsConfig) -> DnsConfig {
+pub fn resolver(pod: &Pod, of_host: DnsConfig, cluster_dns: &[IpAddr]) -> DnsConfig {
+    let spec = &pod.spec;
     let mut config = if spec.dns_policy == "None" { DnsConfig::default() } else { of_host };
+    if wants_cluster_dns(spec) {
+        let mut searches = vec![
+            format!("{}.svc.{CLUSTER_DOMAIN}", pod.metadata.namespace),
+            format!("svc.{CLUSTER_DOMAIN}"),
+            CLUSTER_DOMAIN.into(),
+        ];
+        config.searches.retain(|domain| !searches.contains(domain));
+        searches.append(&mut config.searches);
+        config = DnsConfig {
+            servers: cluster_dns.iter().map(IpAddr::to_string).collect(),
+            searches,
+            options: vec!["ndots:5".into()],
+        };
+    }
     if let Some(own) = &spec.dns_config {
         for (list, more) in [(&mut config.servers, &own.nameservers), (&mut config.searches, &own.searches)] {
             let new: Vec<String> = strings(more).into_iter().filter(|entry| !list.contains(entry)).collect();
@@ -130,10 +145,16 @@ mod tests {
         let host = parse_resolver("nameserver 192.0.2.1 # ours\nsearch old\nsearch lan\noptions ndots:1 edns0\n");
         let merged = |policy: &str| {
             let own = "{nameservers: [192.0.2.1, 192.0.2.2], options: [{name: ndots, value: '3'}]}";
-            let config = resolver(&parse(&format!("{{dnsPolicy: {policy}, dnsConfig: {own}}}")).unwrap(), host.clone());
+            let pod =
+                parse(&format!("{{metadata: {{namespace: ns}}, spec: {{dnsPolicy: {policy}, dnsConfig: {own}}}}}"));
+            let config = resolver(&pod.unwrap(), host.clone(), &[[10, 43, 0, 10].into()]);
             [config.servers, config.searches, config.options].concat().join(" ")
         };
-        assert_eq!(merged("ClusterFirst"), "192.0.2.1 192.0.2.2 lan edns0 ndots:3");
+        assert_eq!(
+            merged("ClusterFirst"),
+            "10.43.0.10 192.0.2.1 192.0.2.2 ns.svc.cluster.local svc.cluster.local cluster.local lan ndots:3"
+        );
+        assert_eq!(merged("Default"), "192.0.2.1 192.0.2.2 lan edns0 ndots:3");
         assert_eq!(merged("None"), "192.0.2.1 192.0.2.2 ndots:3");
     }
 }

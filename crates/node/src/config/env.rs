@@ -19,7 +19,7 @@ pub struct Surroundings<'a> {
     /// Those of the pod's namespace, after the cluster's own `kubernetes`.
     pub services: &'a [Arc<Service>],
     pub pod_addresses: &'a [IpAddr],
-    pub host_address: IpAddr,
+    pub host_addresses: &'a [IpAddr],
     pub allocatable: &'a ResourceList,
 }
 
@@ -90,11 +90,13 @@ fn look_up(
             value => Ok(value.map(|value| String::from_utf8_lossy(value).into())),
         };
     }
-    let addresses = || around.pod_addresses.iter().map(IpAddr::to_string);
+    let listed =
+        |addresses: &[IpAddr], most| addresses.iter().take(most).map(IpAddr::to_string).collect::<Vec<_>>().join(",");
     let value = match (from.field_ref.as_ref().map(|field| field.field_path.as_str()), &from.resource_field_ref) {
-        (Some("status.podIP"), _) => Ok(addresses().next().unwrap_or_default()),
-        (Some("status.podIPs"), _) => Ok(addresses().collect::<Vec<_>>().join(",")),
-        (Some("status.hostIP" | "status.hostIPs"), _) => Ok(around.host_address.to_string()),
+        (Some("status.podIP"), _) => Ok(listed(around.pod_addresses, 1)),
+        (Some("status.podIPs"), _) => Ok(listed(around.pod_addresses, 2)),
+        (Some("status.hostIP"), _) => Ok(listed(around.host_addresses, 1)),
+        (Some("status.hostIPs"), _) => Ok(listed(around.host_addresses, 2)),
         (Some(path), _) => downward::field(pod, path),
         (None, Some(resource)) => downward::resource(pod, &container.name, resource, around.allocatable),
         (None, None) => return Ok(None),
@@ -184,7 +186,7 @@ mod tests {
             sources: &Sources::of(vec![parse("{metadata: {name: map}, data: {K: '$(V)'}}").unwrap()], vec![]),
             services: &[service("{name: kubernetes, namespace: default}"), service("{name: my-db, namespace: ns}")],
             pod_addresses: &[[10, 42, 0, 2].into()],
-            host_address: [192, 0, 2, 1].into(),
+            host_addresses: &[[192, 0, 2, 1].into()],
             allocatable: &ResourceList::new(),
         };
         variables(&pod, &pod.spec.containers[0], &around)

@@ -49,10 +49,9 @@ pub fn status(node: &Node, context: &Context, ready: bool, now: Time) -> NodeSta
     status.allocatable.extend(devices.into_iter().map(|(name, _, healthy)| (name, count(healthy as i64))));
     status.node_info = machine.info.clone();
     status.daemon_endpoints.kubelet_endpoint.port = config.port.into();
-    status.addresses = vec![
-        NodeAddress { type_: "InternalIP".into(), address: format_str!("{}", config.address) },
-        NodeAddress { type_: "Hostname".into(), address: config.name.as_str().into() },
-    ];
+    let internal = context.addresses().iter().map(|address| ("InternalIP", format_str!("{address}")));
+    let addresses = internal.chain([("Hostname", config.name.as_str().into())]);
+    status.addresses = addresses.map(|(type_, address)| NodeAddress { type_: type_.into(), address }).collect();
     let (recursive_read_only_mounts, user_namespaces) =
         (Some(runtime.has_recursive_read_only), Some(runtime.has_user_namespaces));
     let features = Some(NodeRuntimeHandlerFeatures { recursive_read_only_mounts, user_namespaces }.into());

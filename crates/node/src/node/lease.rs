@@ -5,7 +5,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use keelson_api::coordination::v1::Lease;
 use keelson_api::core::v1::Node;
 use keelson_api::meta::v1::{ObjectMeta, OwnerReference};
-use keelson_api::{ApiResult, MicroTime};
+use keelson_api::{ApiError, ApiResult, MicroTime};
 use keelson_client::Client;
 
 const NAMESPACE: &str = "kube-node-lease";
@@ -14,10 +14,16 @@ const RENEWAL: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(1);
 
 pub async fn keep(client: &Client, name: &str) -> Infallible {
-    let mut held = None;
+    let (mut held, mut was_failing) = (None, false);
     loop {
-        let renewed = renew(client, name, held).await;
-        held = renewed.inspect_err(|error| tracing::warn!("cannot renew the node's lease: {error}")).ok();
+        let renewed = tokio::time::timeout(RENEWAL, renew(client, name, held)).await;
+        let renewed = renewed.unwrap_or_else(|_| Err(ApiError::unavailable("the server does not answer")));
+        match (&renewed, std::mem::replace(&mut was_failing, renewed.is_err())) {
+            (Err(error), false) => tracing::warn!("cannot renew the node's lease, and will keep trying: {error}"),
+            (Ok(_), true) => tracing::info!("the node's lease is renewed again"),
+            _ => {}
+        }
+        held = renewed.ok();
         tokio::time::sleep(if held.is_some() { RENEWAL } else { RETRY }).await;
     }
 }

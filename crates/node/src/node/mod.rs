@@ -8,8 +8,7 @@ use std::{sync::Arc, time::Duration};
 
 use keelson_api::core::v1::Node;
 use keelson_api::meta::v1::ObjectMeta;
-use keelson_api::{ApiResult, Str, Time};
-use keelson_client::Selection;
+use keelson_api::{ApiResult, ObjectKey, Str, Time};
 
 use crate::Error;
 use crate::agent::Context;
@@ -20,31 +19,33 @@ const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Registration<'a> {
     context: &'a Context,
-    /// The range that the pod network runs on, once it does.
-    pod_cidr: Option<Str>,
+    /// The ranges that the pod network runs on, once it does.
+    pod_cidrs: Vec<Str>,
 }
 
 impl<'a> Registration<'a> {
     pub fn new(context: &'a Context) -> Self {
         let signal = context.node_changed.clone();
-        let own = Selection { fields: format!("metadata.name={}", context.config.name), ..Selection::default() };
-        context.caches.selected::<Node>(own).on_change(move |_, _| signal.notify_one());
-        Self { context, pod_cidr: None }
+        context
+            .caches
+            .single::<Node>(&ObjectKey::new("", &context.config.name))
+            .on_change(move |_, _| signal.notify_one());
+        Self { context, pod_cidrs: Vec::new() }
     }
 
-    pub async fn wait_for_pod_cidr(&self) -> Result<Str, Error> {
+    pub async fn wait_for_pod_cidr(&self) -> Result<Arc<Node>, Error> {
         loop {
             let node = self.publish().await?;
             if !node.spec.pod_cidr.is_empty() {
-                return Ok(node.spec.pod_cidr.clone());
+                return Ok(node);
             }
             self.context.node_changed.notified().await;
         }
     }
 
     /// Reports the node ready, and again whenever somebody says otherwise.
-    pub async fn stay_ready(mut self, pod_cidr: Str) -> Error {
-        self.pod_cidr = Some(pod_cidr);
+    pub async fn stay_ready(mut self, node: &Node) -> Error {
+        self.pod_cidrs.clone_from(&node.spec.pod_cidrs);
         loop {
             if let Err(error) = self.publish().await {
                 return error;
@@ -54,6 +55,7 @@ impl<'a> Registration<'a> {
     }
 
     async fn publish(&self) -> Result<Arc<Node>, Error> {
+        let mut has_complained = false;
         loop {
             match self.try_to_publish().await {
                 Ok(node) => return Ok(node),
@@ -62,7 +64,9 @@ impl<'a> Registration<'a> {
                     return Err(Error::Refused { name: self.context.config.name.clone(), cause });
                 }
                 Err(error) => {
-                    tracing::warn!("cannot report the node's state, and will try again: {error}");
+                    if !std::mem::replace(&mut has_complained, true) {
+                        tracing::warn!("cannot report the node's state, and will keep trying: {error}");
+                    }
                     tokio::time::sleep(RETRY).await;
                 }
             }
@@ -71,14 +75,14 @@ impl<'a> Registration<'a> {
 
     async fn try_to_publish(&self) -> ApiResult<Arc<Node>> {
         let Context { client, config, machine, .. } = self.context;
-        let (ready, labels) = (self.pod_cidr.is_some(), describe::labels(config, machine));
+        let (ready, labels) = (!self.pod_cidrs.is_empty(), describe::labels(config, machine));
         let mut node = match client.get::<Node>("", &config.name).await {
             Err(error) if error.is_not_found() => {
                 let metadata = ObjectMeta { labels, ..ObjectMeta::named("", &config.name) };
                 let mut node = Node { metadata, ..Node::default() };
-                // Pods that still run have addresses from this range.
-                node.spec.pod_cidr = self.pod_cidr.clone().unwrap_or_default();
-                node.spec.pod_cidrs.extend(self.pod_cidr.clone());
+                // Pods that still run have addresses from these ranges.
+                node.spec.pod_cidr = self.pod_cidrs.first().cloned().unwrap_or_default();
+                node.spec.pod_cidrs.clone_from(&self.pod_cidrs);
                 node.status = describe::status(&node, self.context, ready, Time::now());
                 return client.create(node).await;
             }

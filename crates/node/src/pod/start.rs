@@ -1,6 +1,6 @@
 //! Starts a sandbox, and one run of a container in it.
 
-use std::{fs, net::IpAddr, time::SystemTime};
+use std::{fs, net::IpAddr, path::Path, time::SystemTime};
 
 use keelson_api::Str;
 use keelson_api::core::v1::{Container, PodSpec};
@@ -39,11 +39,8 @@ impl Effects {
             self.normal(None, "SandboxChanged", &"The pod's sandbox was lost, and is being replaced");
             runtime.stop_sandbox(&id).await.map_err(|error| error.to_string())?;
         }
-        if dns::wants_cluster_dns(spec) {
-            let message = "The cluster has no DNS yet, so the pod uses the node's resolver and cannot look up Services";
-            self.warning(None, "MissingClusterDNS", &message);
-        }
-        let resolver = dns::resolver(spec, host_resolver(spec.host_network));
+        let of_host = host_resolver(self.context.config.resolver_file.as_deref(), spec.host_network);
+        let resolver = dns::resolver(&self.pod, of_host, self.context.cluster_dns());
         let handler = match spec.runtime_class_name.as_ref().filter(|name| !name.is_empty()) {
             Some(name) => self.context.client.get::<RuntimeClass>("", name).await.map_err(text)?.handler.to_string(),
             None => String::new(),
@@ -68,6 +65,12 @@ impl Effects {
             self.warning(Some(container), "Failed", &format_args!("Error: {error}"));
             Why::new(reason, error)
         };
+        if !self.pod.spec.host_network {
+            let covered = self.context.network.cover(self.pod.clone(), &launch.sandbox.ips).await;
+            covered.map_err(|why| {
+                failed("CreateContainerError", &format_args!("cannot enforce NetworkPolicies: {why}"))
+            })?;
+        }
         let config = self
             .configure(&launch, &image, of_volumes)
             .await
@@ -95,7 +98,7 @@ impl Effects {
     }
 
     pub fn addresses(&self, sandbox: &SandboxStatus) -> Vec<IpAddr> {
-        if self.pod.spec.host_network { vec![self.context.config.address] } else { sandbox.ips.clone() }
+        if self.pod.spec.host_network { self.context.addresses().into() } else { sandbox.ips.clone() }
     }
 
     async fn configure(
@@ -153,7 +156,7 @@ impl Effects {
             sources: &sources.map_err(|error| error.to_string())?,
             services: &services,
             pod_addresses: &self.addresses(&launch.sandbox),
-            host_address: context.config.address,
+            host_addresses: context.addresses(),
             allocatable: &context.allocatable(),
         };
         env::variables(&self.pod, &launch.container, &around)
@@ -161,8 +164,9 @@ impl Effects {
 }
 
 /// Empty on a host that has none.
-fn host_resolver(host_network: bool) -> DnsConfig {
-    let read = |path| fs::read_to_string(path).ok().map(|text| dns::parse_resolver(&text));
-    let usual = read(RESOLVER).unwrap_or_default();
-    if !host_network && dns::is_loopback_only(&usual) { read(UPSTREAM_RESOLVER).unwrap_or(usual) } else { usual }
+fn host_resolver(chosen: Option<&Path>, host_network: bool) -> DnsConfig {
+    let read = |path: &Path| fs::read_to_string(path).ok().map(|text| dns::parse_resolver(&text));
+    let usual = read(chosen.unwrap_or(RESOLVER.as_ref())).unwrap_or_default();
+    let is_out_of_reach = chosen.is_none() && !host_network && dns::is_loopback_only(&usual);
+    is_out_of_reach.then(|| read(UPSTREAM_RESOLVER.as_ref())).flatten().unwrap_or(usual)
 }

@@ -21,7 +21,7 @@ pub const EVICTED: &str = "Evicted";
 const UNKNOWN: &str = "ContainerStatusUnknown";
 
 /// Equals the pod's status if there is nothing to report.
-pub fn status(at: Situation, host: IpAddr, runtime: &RuntimeInfo) -> PodStatus {
+pub fn status(at: Situation, host: &[IpAddr], runtime: &RuntimeInfo) -> PodStatus {
     let Situation { pod, seen, memory, .. } = at;
     let mut status = pod.status.clone();
     if pod.is_finished() && seen.sandboxes.is_empty() {
@@ -41,10 +41,10 @@ pub fn status(at: Situation, host: IpAddr, runtime: &RuntimeInfo) -> PodStatus {
         return status;
     }
 
-    status.host_ip = format_str!("{host}");
-    status.host_ips = vec![HostIP { ip: status.host_ip.clone() }];
+    status.host_ips = host.iter().map(|address| HostIP { ip: format_str!("{address}") }).collect();
+    status.host_ip = status.host_ips.first().map(|first| first.ip.clone()).unwrap_or_default();
     // A pod that has ended goes on showing the addresses that it had.
-    let addresses = if pod.spec.host_network { &[host][..] } else { seen.sandbox().map_or(&[][..], |it| &it.ips) };
+    let addresses = if pod.spec.host_network { host } else { seen.sandbox().map_or(&[][..], |it| &it.ips) };
     let addresses = if addresses.is_empty() { &memory.addresses } else { addresses };
     if let Some(first) = addresses.first() {
         status.pod_ip = format_str!("{first}");

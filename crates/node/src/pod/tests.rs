@@ -119,7 +119,7 @@ impl World {
     /// The steps, the time to wake, the phase and the containers' states.
     fn decide(mut self) -> String {
         let (seen, now, host) =
-            (Observed::new(&self.pod, self.sandboxes, self.runs), second(100), [192, 0, 2, 1].into());
+            (Observed::new(&self.pod, self.sandboxes, self.runs), second(100), &[[192, 0, 2, 1].into()]);
         self.memory.ending = Situation { pod: &self.pod, seen: &seen, memory: &self.memory, now }.ending();
         let at = Situation { pod: &self.pod, seen: &seen, memory: &self.memory, now };
         let runtime = RuntimeInfo { name: "r".into(), ..RuntimeInfo::default() };

@@ -259,7 +259,7 @@ impl Worker {
 
     async fn report(&mut self, seen: &Observed, now: SystemTime) -> Result<(), Failure> {
         let Effects { context, pod, .. } = &self.effects;
-        let status = status(self.situation(seen, now), context.config.address, &context.runtime_info);
+        let status = status(self.situation(seen, now), context.addresses(), &context.runtime_info);
         if matches!(status.phase.as_str(), "Succeeded" | "Failed") {
             context.claims.release(&pod.metadata.uid);
         }

@@ -40,7 +40,13 @@ pub fn parse(text: &[u8], node: &str, gates: &FeatureGates) -> Result<Option<Pod
     pod.metadata.annotations.insert(HASH, pod.metadata.uid.clone());
     pod.metadata.annotations.insert("kubernetes.io/config.source", "file");
 
-    let context = keelson_kinds::Context { gates, user: &User::node(node), now: Time::now(), subresource: "" };
+    let context = keelson_kinds::Context {
+        gates,
+        user: &User::node(node),
+        now: Time::now(),
+        is_dual_stack: false,
+        subresource: "",
+    };
     rules.set_defaults(&mut pod);
     rules.prepare(&mut pod, None, &context);
     let mut faults: Vec<String> =

@@ -12,8 +12,9 @@ use keelson_api::{ApiResult, Cluster, Str, Time, json};
 use keelson_client::{Cache, Caches, Client, WorkQueue};
 
 use super::is_remote;
-use crate::outbound::{SERVICE_NAME_LABEL, fetch, locate};
+use crate::outbound::{fetch, locate};
 use crate::pipeline::Pipeline;
+use keelson_api::addresses::SERVICE_NAME_LABEL;
 
 const WORKERS: usize = 8;
 const PATIENCE: Duration = Duration::from_secs(5);

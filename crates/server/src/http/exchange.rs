@@ -19,6 +19,7 @@ use super::response::{self, Response};
 use super::route::{self, Route};
 use crate::audit::Trail;
 use crate::fairness::{self, Flow, Seat};
+use crate::pipeline::store_failure;
 
 /// A client that takes longer over a list does so without a seat.
 const LONGEST_SEATED: Duration = Duration::from_secs(60);
@@ -39,7 +40,10 @@ impl Front {
         let route = Route::of(&head.method, &segments, query.flag("watch") == Some(true)).narrowed_by(fields.as_ref());
         let segments: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
 
-        let caller = identity::authenticate(pipeline, &peer, &head.headers).await;
+        let caller = match self.catch_up(&segments).await {
+            Ok(()) => identity::authenticate(pipeline, &peer, &head.headers).await,
+            Err(error) => Err(error),
+        };
         let trail = pipeline.parts.auditor.as_ref().and_then(|auditor| {
             let nobody = User::default();
             auditor.begin(route.access(caller.as_deref().unwrap_or(&nobody), &head), route.version(), || {
@@ -66,6 +70,14 @@ impl Front {
             }
         }
         response
+    }
+
+    /// Who a caller is and what they may do is read from memory, and another server may just have changed it.
+    async fn catch_up(&self, segments: &[&str]) -> ApiResult<()> {
+        match segments.first().copied() {
+            Some("healthz" | "livez" | "readyz" | "version" | "metrics") => Ok(()),
+            _ => self.server.pipeline.parts.store.barrier().await.map_err(store_failure),
+        }
     }
 
     async fn take_turn(&self, exchange: &Exchange<'_>, user: &Arc<User>, body: Incoming) -> Response {

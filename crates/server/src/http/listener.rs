@@ -34,10 +34,8 @@ pub struct Tls {
 impl Tls {
     /// Serves under `names`, to clients of the same authority.
     pub fn new(authority: Arc<Authority>, names: Vec<String>, certificate_seconds: i64) -> Result<Self, KeyError> {
-        let clients = ClientCertificates::signed_by(&authority)?;
-        let issue = move |validity| authority.issue_server(names.clone(), validity);
-        let mut config = clients.clone().server_config(certificate_seconds, issue)?;
-        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        let clients = ClientCertificates::signed_by(authority.certificate_pem())?;
+        let config = clients.clone().server_config(authority.serving(names, certificate_seconds)?)?;
         Ok(Self { acceptor: Arc::new(config).into(), clients })
     }
 }

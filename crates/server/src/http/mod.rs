@@ -22,6 +22,7 @@ mod tables;
 mod watches;
 
 pub use self::listener::Tls;
+pub(crate) use self::relay::relay;
 use crate::Server;
 
 struct Front {

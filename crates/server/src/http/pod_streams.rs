@@ -43,8 +43,8 @@ impl Front {
             .chain(numbers.into_iter().filter_map(|(name, number)| Some((name, number?.to_string()))))
             .chain(own.since_time.map(|time| ("sinceTime", time.to_string())));
         let target = target("containerLogs", &pod, &container, pairs);
-        let logs = self.server.pipeline.nodes.ask(&pod.spec.node_name, &target, None).await?;
-        if !is_web_socket(&head.headers) {
+        let logs = self.server.pipeline.ask_node(&pod.spec.node_name, &target, None).await?;
+        if !is_web_socket(&head.headers) || !logs.status().is_success() {
             return Ok(logs);
         }
         let (response, upgrade) = output::negotiate(head).map_err(ApiError::bad_request)?;
@@ -86,7 +86,7 @@ impl Front {
         if pod.spec.node_name.is_empty() {
             return Err(ApiError::bad_request(format_args!("pod {} does not have a host assigned", pod.metadata.name)));
         }
-        pipeline.nodes.ask(&pod.spec.node_name, &target, Some(head)).await
+        pipeline.ask_node(&pod.spec.node_name, &target, Some(head)).await
     }
 }
 

@@ -1,6 +1,6 @@
 //! The `proxy` subresource of pods, Services and nodes.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use http::{HeaderValue, Method, header, request::Parts};
 use http_body_util::BodyExt;
@@ -13,7 +13,7 @@ use super::Front;
 use super::media::header_text;
 use super::relay::relay;
 use super::response::{self, Response};
-use crate::outbound::{Route, ready_endpoints};
+use crate::outbound::{Route, foreign_address, ready_endpoints};
 use crate::pipeline::Call;
 
 const LARGEST_REWRITTEN_PAGE: u64 = 4 << 20;
@@ -28,23 +28,11 @@ fn split_name(given: &str) -> ApiResult<[&str; 3]> {
     }
 }
 
-/// Whoever may write a status must not be able to steer requests to the server's own machine or its metadata service.
-fn address(text: &str, port: Option<u16>) -> ApiResult<SocketAddr> {
-    let is_allowed = |ip: &IpAddr| match ip {
-        _ if ip.is_loopback() || ip.is_unspecified() || ip.is_multicast() => false,
-        IpAddr::V4(ip) => !ip.is_link_local(),
-        IpAddr::V6(ip) => !ip.is_unicast_link_local(),
-    };
-    let ip = text.parse::<IpAddr>().ok().map(|ip| ip.to_canonical()).filter(is_allowed);
-    let ip = ip.ok_or_else(|| ApiError::bad_request(format_args!("address not allowed: {text:?}")))?;
-    Ok(SocketAddr::new(ip, port.ok_or_else(|| ApiError::bad_request("there is no such port"))?))
-}
-
 fn of_pod(pod: &Pod, port: &str) -> ApiResult<SocketAddr> {
     let mut declared = pod.spec.containers.iter().flat_map(|container| &container.ports);
     let found =
         declared.find(|own| port.is_empty() || own.name == port).and_then(|own| own.container_port.try_into().ok());
-    address(&pod.status.pod_ip, port.parse().ok().or(found).or(port.is_empty().then_some(80)))
+    foreign_address(&pod.status.pod_ip, port.parse().ok().or(found).or(port.is_empty().then_some(80)))
 }
 
 /// Only endpoints that are pods count, since others could be any address that the server can reach.
@@ -60,7 +48,7 @@ fn of_service(service: &Service, port: &str, cluster: &dyn Cluster) -> ApiResult
     let candidates: Vec<_> = ready_endpoints(cluster, meta, &named.name).into_iter().filter(is_a_pods).collect();
     let none = || ApiError::unavailable(format_args!("no endpoints available for service {:?}", meta.name));
     let (chosen, _) = fastrand::choice(candidates).ok_or_else(none)?;
-    address(&chosen.ip().to_string(), Some(chosen.port()))
+    foreign_address(&chosen.ip().to_string(), Some(chosen.port()))
 }
 
 fn options(object: &dyn Object, path: Str) -> Box<dyn Struct> {
@@ -98,14 +86,11 @@ impl Front {
         } else if let Some(service) = object.downcast_ref() {
             of_service(service, port, &pipeline.catalog)?
         } else {
-            let status = &object.downcast_ref::<Node>().ok_or_else(ApiError::no_such_path)?.status;
-            if port.is_empty() || port == status.daemon_endpoints.kubelet_endpoint.port.to_string() {
-                return pipeline.nodes.ask(name, &format!("/{}{query}", tail.trim_start_matches('/')), None).await;
+            let node = object.downcast_ref::<Node>().ok_or_else(ApiError::no_such_path)?;
+            if port.is_empty() || port == node.status.daemon_endpoints.kubelet_endpoint.port.to_string() {
+                return pipeline.ask_node(name, &format!("/{}{query}", tail.trim_start_matches('/')), None).await;
             }
-            address(
-                status.addresses.iter().find(|own| own.type_ == "InternalIP").map_or("", |own| &own.address),
-                port.parse().ok(),
-            )?
+            foreign_address(node.internal_address(), port.parse().ok())?
         };
         let failed = |why: String| ApiError::unavailable(format_args!("error trying to reach service: {why}"));
         let client = pipeline
@@ -161,11 +146,5 @@ mod tests {
     fn only_links_from_the_root_get_the_prefix() {
         let page = br#"<a href="/a">/b</a><img src="//other/c"><a href="d/e">"#;
         assert_eq!(prefix_links(page, "/p"), br#"<a href="/p/a">/b</a><img src="//other/c"><a href="d/e">"#);
-    }
-
-    #[test]
-    fn the_servers_own_surroundings_are_out_of_reach() {
-        let refused = ["", "127.0.0.1", "0.0.0.0", "169.254.0.1", "::1", "::ffff:127.0.0.1", "fe80::1"];
-        assert!(refused.iter().all(|text| address(text, Some(80)).is_err()) && address("10.42.0.2", Some(80)).is_ok());
     }
 }

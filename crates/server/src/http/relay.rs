@@ -21,7 +21,7 @@ fn is_for_one_hop(name: &HeaderName) -> bool {
 }
 
 /// Adds the caller's headers to `request`, apart from those that say who they are. The error says why no answer came.
-pub(super) async fn relay(mut request: RequestBuilder, head: &Parts) -> Result<Response, String> {
+pub(crate) async fn relay(mut request: RequestBuilder, head: &Parts) -> Result<Response, String> {
     for (name, value) in &head.headers {
         if !is_for_one_hop(name) && !is_identifying(name) {
             request = request.header(name, value);

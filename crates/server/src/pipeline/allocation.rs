@@ -5,26 +5,30 @@
 //! The claims on addresses are the API's IPAddress objects; those on ports have the same form, in a private collection.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::{net::Ipv4Addr, ops::RangeInclusive, sync::Arc};
+use std::{net::IpAddr, ops::RangeInclusive, sync::Arc};
 
+use ipnet::IpNet;
+use keelson_api::addresses::{Family, cluster_dns, nth};
 use keelson_api::core::v1::Service;
 use keelson_api::meta::v1::{ObjectMeta, StatusCause};
 use keelson_api::networking::v1::{IPAddress, IPAddressSpec, ParentReference};
-use keelson_api::{ApiError, ApiResult, Kind, Object, ObjectKey, Served, Str, Time, format_str};
+use keelson_api::{ApiError, ApiResult, Kind, Object, ObjectKey, Served, Shared, Str, Time, format_str};
 use keelson_store::{Collection, Mutation, Write};
 
 use super::{Call, Pipeline};
 
 const NODE_PORTS: RangeInclusive<u32> = 30000..=32767;
+/// Longer than any request takes, so that another server's claim is not swept up before its Service is written.
+const SETTLING_SECONDS: i64 = 120;
+const ADDRESS_CLAIMS: &str = "ipaddresses.networking.k8s.io";
+const PORT_CLAIMS: &str = "nodeports";
 const MANAGED_BY: (&str, &str) = ("ipaddress.kubernetes.io/managed-by", "ipallocator.k8s.io");
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Pool {
-    Addresses,
-    Ports,
+enum Claim {
+    Address(IpAddr),
+    Port(u32),
 }
-
-type Claim = (Pool, u32);
 
 /// What one write to a Service takes and gives back.
 #[derive(Default)]
@@ -35,15 +39,22 @@ pub(super) struct Allocation {
 }
 
 fn claims_of(service: &Service) -> BTreeSet<Claim> {
-    let address = service.spec.cluster_ip.parse::<Ipv4Addr>().ok().map(|address| (Pool::Addresses, address.to_bits()));
+    let addresses = service.spec.cluster_ips.iter().filter_map(|address| address.parse().ok()).map(Claim::Address);
     let ports = service.spec.ports.iter().map(|port| port.node_port).chain([service.spec.health_check_node_port]);
-    ports.filter(|&port| port > 0).map(|port| (Pool::Ports, port.unsigned_abs())).chain(address).collect()
+    ports.filter(|&port| port > 0).map(|port| Claim::Port(port.unsigned_abs())).chain(addresses).collect()
 }
 
-fn key_of((pool, number): Claim) -> ObjectKey {
-    let name =
-        if pool == Pool::Addresses { format_str!("{}", Ipv4Addr::from(number)) } else { format_str!("{number}") };
+fn key_of(claim: Claim) -> ObjectKey {
+    let name = match claim {
+        Claim::Address(address) => format_str!("{address}"),
+        Claim::Port(port) => format_str!("{port}"),
+    };
     ObjectKey { namespace: Str::default(), name }
+}
+
+fn holder(record: &dyn Object) -> Option<ObjectKey> {
+    let parent = record.downcast_ref::<IPAddress>()?.spec.parent_ref.as_ref()?;
+    Some(ObjectKey::new(&parent.namespace, &parent.name))
 }
 
 /// Any free number. The low end of a range is left for those who choose their own, until the rest is full.
@@ -65,7 +76,7 @@ struct Chooser<'a> {
 
 impl Chooser<'_> {
     fn is_free(&self, claim: Claim) -> bool {
-        self.pipeline.claims(claim.0).get(&key_of(claim)).is_none()
+        self.pipeline.claims(claim).get(&key_of(claim)).is_none()
     }
 
     fn refuse(&self, field: &str, value: &dyn std::fmt::Display, why: &str) -> ApiError {
@@ -74,47 +85,63 @@ impl Chooser<'_> {
         ApiError::invalid("", Service::KIND, &self.name, vec![cause])
     }
 
-    fn address(&self, service: &mut Service) -> ApiResult<()> {
-        let (spec, network) = (&mut service.spec, self.pipeline.parts.service_range);
-        let range = network.network().to_bits() + 1..=network.broadcast().to_bits() - 1;
-        // Validation refuses one that wants IPv6, and explains more than a clash with its address would.
-        let needs_one = spec.type_ != "ExternalName" && spec.ip_families.first().is_none_or(|family| family != "IPv6");
-        if spec.cluster_ip.is_empty() && spec.cluster_ips.is_empty() && needs_one {
-            // The first address is for default/kubernetes, even while that is missing.
-            let (range, reserved) =
-                (range.start() + 1..=*range.end(), (network.hostmask().to_bits() / 16).clamp(16, 256));
-            let full = || ApiError::internal(format_args!("every Service address in {network} is in use"));
-            let number = pick(range, reserved, |number| self.is_free((Pool::Addresses, number))).ok_or_else(full)?;
-            spec.cluster_ip = key_of((Pool::Addresses, number)).name;
-            spec.cluster_ips = vec![spec.cluster_ip.clone()];
-        } else if let Ok(address) = spec.cluster_ip.parse::<Ipv4Addr>()
-            && let claim = (Pool::Addresses, address.to_bits())
-            && self.checks
-            && !self.held.iter().any(|held| held.0 == Pool::Addresses)
-        {
-            if !range.contains(&claim.1) {
-                let why = format!("the range of valid IPs is {network}");
-                return Err(self.refuse("spec.clusterIPs", &address, &why));
-            } else if !self.is_free(claim) {
-                return Err(self.refuse("spec.clusterIPs", &address, "provided IP is already allocated"));
+    fn addresses(&self, service: &mut Service) -> ApiResult<()> {
+        let spec = &mut service.spec;
+        if spec.type_ == "ExternalName" || spec.cluster_ip == "None" {
+            return Ok(());
+        }
+        for (place, family) in spec.ip_families.iter().enumerate() {
+            // Validation refuses a family that has no range, and explains more than a clash of addresses would.
+            let mut ranges = self.pipeline.parts.service_ranges.iter().copied();
+            let Some(range) = ranges.find(|range| family == Family::of(range.addr()).name()) else { break };
+            match spec.cluster_ips.get(place).map(|address| address.parse()) {
+                None => spec.cluster_ips.push(key_of(self.pick_address(range)?).name),
+                Some(Ok(address)) if family == Family::of(address).name() => self.check_address(address, range)?,
+                Some(_) => break,
+            }
+            if spec.cluster_ip.is_empty() {
+                spec.cluster_ip = spec.cluster_ips[0].clone();
             }
         }
         Ok(())
+    }
+
+    fn pick_address(&self, range: IpNet) -> ApiResult<Claim> {
+        let last = u32::MAX >> 32u8.saturating_sub(range.max_prefix_len() - range.prefix_len()).min(31);
+        // The first address is for default/kubernetes, and the one for DNS is kept too, even while those are missing.
+        let claim =
+            |offset: u32| nth(range, offset.into()).filter(|own| *own != cluster_dns(range)).map(Claim::Address);
+        let is_free = |offset| claim(offset).is_some_and(|claim| self.is_free(claim));
+        let full = || ApiError::internal(format_args!("every Service address in {range} is in use"));
+        pick(2..=last - 1, (last / 16).clamp(16, 256), is_free).and_then(claim).ok_or_else(full)
+    }
+
+    fn check_address(&self, address: IpAddr, range: IpNet) -> ApiResult<()> {
+        let has_one = |held: &Claim| matches!(held, Claim::Address(own) if Family::of(*own) == Family::of(address));
+        if !self.checks || self.held.iter().any(has_one) {
+            Ok(())
+        } else if !range.contains(&address) || [range.network(), range.broadcast()].contains(&address) {
+            Err(self.refuse("spec.clusterIPs", &address, &format!("the range of valid IPs is {range}")))
+        } else if !self.is_free(Claim::Address(address)) {
+            Err(self.refuse("spec.clusterIPs", &address, "provided IP is already allocated"))
+        } else {
+            Ok(())
+        }
     }
 
     fn ports(&self, service: &mut Service) -> ApiResult<()> {
         let (mut own, spec) = (claims_of(service), &mut service.spec);
         let balanced = spec.type_ == "LoadBalancer";
         let mut settle = |port: &mut i32, needed: bool, field: &str| {
-            let claim = (Pool::Ports, port.unsigned_abs());
+            let claim = Claim::Port(port.unsigned_abs());
             if *port == 0 && needed {
-                let is_free = |number| !own.contains(&(Pool::Ports, number)) && self.is_free((Pool::Ports, number));
+                let is_free = |number| !own.contains(&Claim::Port(number)) && self.is_free(Claim::Port(number));
                 let number =
                     pick(NODE_PORTS, 86, is_free).ok_or_else(|| ApiError::internal("every node port is in use"))?;
-                own.insert((Pool::Ports, number));
+                own.insert(Claim::Port(number));
                 *port = number as i32;
             } else if *port != 0 && self.checks && !self.held.contains(&claim) {
-                if *port < 0 || !NODE_PORTS.contains(&claim.1) {
+                if *port < 0 || !NODE_PORTS.contains(&port.unsigned_abs()) {
                     let why = "provided port is not in the valid range. The range of valid ports is 30000-32767";
                     return Err(self.refuse(field, port, why));
                 } else if !self.is_free(claim) {
@@ -144,8 +171,8 @@ impl Chooser<'_> {
 }
 
 impl Pipeline {
-    fn claims(&self, pool: Pool) -> Arc<Collection> {
-        self.parts.store.collection(if pool == Pool::Addresses { "ipaddresses.networking.k8s.io" } else { "nodeports" })
+    fn claims(&self, like: Claim) -> Arc<Collection> {
+        self.parts.store.collection(if matches!(like, Claim::Address(_)) { ADDRESS_CLAIMS } else { PORT_CLAIMS })
     }
 
     /// Gives a Service the numbers that it lacks, and checks those that it asks for. Other kinds need none.
@@ -159,7 +186,7 @@ impl Pipeline {
         let held = old.and_then(|old| old.downcast_ref()).map(claims_of).unwrap_or_default();
         let chooser =
             Chooser { pipeline: self, name: service.metadata.name.clone(), held, checks: !call.options.dry_run };
-        chooser.address(service)?;
+        chooser.addresses(service)?;
         chooser.ports(service)?;
         if call.options.dry_run {
             return Ok(Allocation::default());
@@ -174,7 +201,7 @@ impl Pipeline {
         for (done, &claim) in allocation.taken.iter().enumerate() {
             let outcome = self.write_claim(&call.user.username, claim, &allocation.service).await;
             if outcome != Ok(true) {
-                self.release(&call.user.username, &allocation.taken[..done]).await;
+                self.release(&call.user.username, &allocation.service, &allocation.taken[..done]).await;
                 return outcome;
             }
         }
@@ -182,59 +209,71 @@ impl Pipeline {
     }
 
     /// Frees what the Service no longer has if it was written, and otherwise what it would have had.
-    pub(super) async fn settle(&self, call: &Call, allocation: &Allocation, written: bool) {
-        self.release(&call.user.username, if written { &allocation.freed } else { &allocation.taken }).await;
+    pub(super) async fn settle(&self, call: &Call, allocation: &Allocation, stored: &ApiResult<Option<Shared>>) {
+        let spare = match stored {
+            Ok(Some(_)) => &allocation.freed,
+            // It may have been written all the same.
+            Err(error) if error.code() >= 500 => return,
+            _ => &allocation.taken,
+        };
+        self.release(&call.user.username, &allocation.service, spare).await;
     }
 
     pub(super) async fn release_all(&self, call: &Call, deleted: &dyn Object) {
         if let Some(service) = deleted.downcast_ref() {
-            self.release(&call.user.username, &Vec::from_iter(claims_of(service))).await;
+            self.release(&call.user.username, &deleted.meta().key(), &Vec::from_iter(claims_of(service))).await;
         }
     }
 
     async fn write_claim(&self, author: &str, claim: Claim, service: &ObjectKey) -> ApiResult<bool> {
         let (key, ObjectKey { namespace, name }) = (key_of(claim), service.clone());
         let parent = ParentReference { group: Str::default(), resource: "services".into(), namespace, name };
+        let family = if let Claim::Address(address) = claim { Family::of(address) } else { Family::V4 };
         let record = IPAddress {
             type_meta: IPAddress::own_type_meta(),
             metadata: ObjectMeta {
                 uid: format_str!("{}", uuid::Uuid::new_v4()),
                 creation_timestamp: Time::now(),
-                labels: [("ipaddress.kubernetes.io/ip-family", "IPv4"), MANAGED_BY].into(),
+                labels: [("ipaddress.kubernetes.io/ip-family", family.name()), MANAGED_BY].into(),
                 ..ObjectMeta::named("", &key.name)
             },
             spec: IPAddressSpec { parent_ref: Some(Box::new(parent)) },
         };
-        let (collection, mutation) = (self.claims(claim.0), Mutation::Put(Box::new(record)));
+        let (collection, mutation) = (self.claims(claim), Mutation::Put(Box::new(record)));
         Ok(self.swap(Write { collection, key, expected: None, mutation, author: author.into() }).await?.is_some())
     }
 
     /// A failure is logged where it happens, and leaves a spare claim.
-    async fn release(&self, author: &str, claims: &[Claim]) {
+    async fn release(&self, author: &str, service: &ObjectKey, claims: &[Claim]) {
         for &claim in claims {
-            let (collection, key) = (self.claims(claim.0), key_of(claim));
-            let expected = collection.get(&key).map(|record| record.meta().revision());
-            let _ =
-                self.swap(Write { collection, key, expected, mutation: Mutation::Delete, author: author.into() }).await;
+            let record = self.claims(claim).get(&key_of(claim));
+            if let Some(record) = record.filter(|record| holder(&**record).as_ref() == Some(service)) {
+                self.remove_claim(author, claim, record.meta()).await;
+            }
         }
     }
 
-    /// Makes the claims agree with the Services. No Service may be written meanwhile.
+    async fn remove_claim(&self, author: &str, claim: Claim, record: &ObjectMeta) {
+        let (collection, key, expected) = (self.claims(claim), record.key(), Some(record.revision()));
+        let _ = self.swap(Write { collection, key, expected, mutation: Mutation::Delete, author: author.into() }).await;
+    }
+
+    /// Makes the claims agree with the Services. This server may write no Service meanwhile.
     pub(crate) async fn repair_claims(&self, author: &str) -> ApiResult<()> {
-        let mut used = BTreeMap::new();
-        for service in self.parts.store.collection(&Service::resource().to_string()).in_namespace("") {
+        let (store, mut used) = (&self.parts.store, BTreeMap::new());
+        let records = [ADDRESS_CLAIMS, PORT_CLAIMS].map(|name| store.collection(name).in_namespace("")).concat();
+        for service in store.collection(&Service::resource().to_string()).in_namespace("") {
             used.extend(
                 service.downcast_ref().into_iter().flat_map(claims_of).map(|claim| (claim, service.meta().key())),
             );
         }
-        for pool in [Pool::Addresses, Pool::Ports] {
-            for record in self.claims(pool).in_namespace("") {
-                let meta = record.meta();
-                let number = meta.name.parse().ok().or(meta.name.parse().ok().map(Ipv4Addr::to_bits));
-                let Some(claim) = number.map(|number| (pool, number)) else { continue };
-                if used.remove(&claim).is_none() && meta.labels.text(MANAGED_BY.0) == MANAGED_BY.1 {
-                    self.release(author, &[claim]).await;
-                }
+        for meta in records.iter().map(|record| record.meta()) {
+            let Ok(claim) = meta.name.parse().map(Claim::Port).or(meta.name.parse().map(Claim::Address)) else {
+                continue;
+            };
+            let is_settled = !store.is_shared() || meta.creation_timestamp.plus_seconds(SETTLING_SECONDS) < Time::now();
+            if used.remove(&claim).is_none() && is_settled && meta.labels.text(MANAGED_BY.0) == MANAGED_BY.1 {
+                self.remove_claim(author, claim, meta).await;
             }
         }
         for (claim, service) in used {

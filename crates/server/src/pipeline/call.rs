@@ -202,7 +202,8 @@ pub(super) fn if_set(text: &Str) -> Option<&Str> {
 impl Pipeline {
     pub(super) fn context<'a>(&'a self, call: &'a Call) -> Context<'a> {
         let subresource = if call.subresource == "scale" { "" } else { &call.subresource };
-        Context { gates: &self.parts.gates, user: &call.user, now: Time::now(), subresource }
+        let is_dual_stack = self.parts.service_ranges.len() > 1;
+        Context { gates: &self.parts.gates, user: &call.user, now: Time::now(), is_dual_stack, subresource }
     }
 
     /// Refuses a role or a binding that grants more than its author holds.

@@ -69,7 +69,7 @@ impl Pipeline {
                 continue;
             }
             let stored = self.put(call, attempt, None, Mutation::Put).await;
-            self.settle(call, &allocation, matches!(stored, Ok(Some(_)))).await;
+            self.settle(call, &allocation, &stored).await;
             match stored? {
                 Some(stored) => {
                     self.confirm_lasting(endpoint, &stored).await?;

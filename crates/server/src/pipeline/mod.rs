@@ -20,7 +20,7 @@ mod watch;
 
 use std::sync::{Arc, Weak, atomic::AtomicBool};
 
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
 use keelson_admission::Chain;
 use keelson_api::gates::FeatureGates;
 use keelson_api::user::User;
@@ -50,10 +50,13 @@ pub struct Parts {
     pub auditor: Option<Arc<Auditor>>,
     /// How many requests over HTTPS are served at once, if there is a limit.
     pub seats: Option<usize>,
+    /// The cluster's, which nodes and clients believe.
+    pub authority: Arc<Authority>,
     /// The authority that aggregated servers believe about who is calling.
     pub front_proxy: Arc<Authority>,
     pub certificate_seconds: i64,
-    pub service_range: Ipv4Net,
+    /// An IPv4 range, and perhaps an IPv6 one.
+    pub service_ranges: Vec<IpNet>,
     /// Built-in resources that are served only on request.
     pub extra_resources: &'static [BuiltIn],
 }
@@ -73,6 +76,7 @@ impl Pipeline {
     pub(crate) fn new(parts: Parts) -> Arc<Self> {
         let catalog = Catalog::new(&parts.store, parts.extra_resources);
         let aggregator = Aggregator::new(parts.front_proxy.clone(), parts.certificate_seconds);
+        let nodes = Nodes::new(parts.authority.clone(), parts.certificate_seconds);
         let seating = parts.seats.map(Seating::new);
         Arc::new_cyclic(|this| Self {
             parts,
@@ -80,7 +84,7 @@ impl Pipeline {
             aggregator,
             seating,
             outbound: Outbound::default(),
-            nodes: Nodes::default(),
+            nodes,
             admits: AtomicBool::new(false),
             this: this.clone(),
         })
@@ -188,6 +192,7 @@ pub(crate) fn store_failure(error: StoreError) -> ApiError {
         StoreError::FutureRevision { .. } => ApiError::new(504, "Timeout", format_args!("Timeout: {error}"))
             .with_cause("ResourceVersionTooLarge", "", "Too large resource version")
             .retry_after(1),
+        StoreError::Unreachable(_) => ApiError::unavailable(error),
         _ => {
             tracing::error!("{error}");
             ApiError::internal(error)

@@ -94,7 +94,7 @@ impl Pipeline {
         }
         let mutation = if is_node_heartbeat(&**old, &*new) { Mutation::Renew } else { Mutation::Put };
         let stored = self.put(call, new, Some(old.meta().revision()), mutation).await;
-        self.settle(call, &allocation, matches!(stored, Ok(Some(_)))).await;
+        self.settle(call, &allocation, &stored).await;
         stored
     }
 }

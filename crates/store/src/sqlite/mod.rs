@@ -44,6 +44,10 @@ fn stopped(cause: impl ToString) -> StoreError {
 
 #[async_trait]
 impl Backend for Sqlite {
+    fn is_shared(&self) -> bool {
+        false
+    }
+
     async fn commit(&self, write: Write, value: Vec<u8>) -> Result<Arc<Change>, StoreError> {
         let (reply, outcome) = oneshot::channel();
         self.jobs.send(Job::Write(Pending { write, value, reply })).await.map_err(stopped)?;

@@ -22,6 +22,14 @@ pub fn keelson() -> Command {
     Command::new(env!("CARGO_BIN_EXE_keelson"))
 }
 
+pub fn client(program: &str, kubeconfig: &Path, home: &Path) -> Command {
+    let path = std::env::home_dir().unwrap().join(".cache/keelson-testbed/clients/bin").join(program);
+    assert!(path.exists(), "{} is missing: run `make test`, which fetches it", path.display());
+    let mut command = Command::new(path);
+    command.env("KUBECONFIG", kubeconfig).env("HOME", home);
+    command
+}
+
 /// Runs a command that must fail, and gives what it said.
 #[track_caller]
 pub fn refusal(command: &mut Command) -> String {
@@ -92,11 +100,7 @@ impl Cluster {
 
     /// `kubectl` or `helm`, pointed at this cluster.
     pub fn client(&self, program: &str) -> Command {
-        let path = std::env::home_dir().unwrap().join(".cache/keelson-testbed/clients/bin").join(program);
-        assert!(path.exists(), "{} is missing: run `make test`, which fetches it", path.display());
-        let mut command = Command::new(path);
-        command.env("KUBECONFIG", self.data_dir().join("kubeconfig")).env("HOME", self.folder.path());
-        command
+        client(program, &self.data_dir().join("kubeconfig"), self.folder.path())
     }
 
     /// Runs kubectl, which must succeed, and gives what it printed.

@@ -10,6 +10,7 @@ use async_trait::async_trait;
 use fastrand::Rng;
 use keelson_api::gates::FeatureGates;
 use keelson_api::meta::v1::DeleteOptions;
+use keelson_api::network_settings::{NetworkSettings, Routing};
 use keelson_api::{ApiError, ApiResult, Object, Shared};
 use keelson_client::remote::Connector;
 use keelson_client::{Caches, Client, Discovered, Listing, Patch, Selection, Target, Transport, Watch, WatchEvent};
@@ -41,7 +42,13 @@ impl Process {
         let connect =
             move |name: &str| Client::new(Arc::new(Faulty { sound: server.client(name), faults: shared.clone() }));
         let config = keelson_controllers::Config {
-            cluster_cidr: "10.42.0.0/16".parse().unwrap(),
+            network: NetworkSettings {
+                cluster_cidrs: vec!["10.42.0.0/16".parse().unwrap()],
+                service_cidrs: vec!["10.43.0.0/16".parse().unwrap()],
+                routing: Routing::Vxlan,
+                other_dns: Vec::new(),
+            },
+            load_balancer: None,
             root_ca_pem: "unused".into(),
             signer: None,
             sign_token: Arc::new(|_, _| Err("unused".into())),

@@ -33,7 +33,8 @@ pub fn next_address() -> Value {
 
 pub fn run(space: &Space, is_over: &AtomicBool) {
     while !is_over.load(Ordering::Relaxed) {
-        let events = space.api.watch(&path("pods?watch=1&timeoutSeconds=1&fieldSelector=spec.nodeName!="));
+        let events =
+            space.api.watch(&path("pods?watch=1&resourceVersion=0&timeoutSeconds=1&fieldSelector=spec.nodeName!="));
         events.filter(|event| event["type"] != "DELETED").for_each(|event| tend(space, &event["object"]));
     }
 }
