@@ -1,6 +1,7 @@
 # Clusters with a node, and the tests that make namespaces, need root.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=HOME,PATH,TEST_RUNTIME,UPSTREAM_ROLES,SIMULATION_SEEDS)
-CARGO_TEST := cargo test --locked $(if $(SUDO),--config 'target."cfg(unix)".runner = "$(SUDO)"')
+AS_ROOT := $(if $(SUDO),--config 'target."cfg(unix)".runner = "$(SUDO)"')
+CARGO_TEST := cargo test --locked $(AS_ROOT)
 E2E := $(CARGO_TEST) --workspace --test e2e
 KEELSON := $(CURDIR)/target/release/keelson
 IMAGE := target/hello-image.tar
@@ -51,7 +52,7 @@ test-simulation: setup ## Drive the controllers through faults, with many more s
 	SIMULATION_SEEDS=$${SIMULATION_SEEDS:-0..50} $(E2E) control::simulation
 
 bench: setup ## Run the benchmarks
-	cargo bench --locked --workspace --bench '*'
+	cargo bench --locked $(AS_ROOT) --workspace --bench '*'
 
 lint: setup ## Check formatting and lints
 	@scripts/setup shellcheck

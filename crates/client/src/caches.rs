@@ -177,7 +177,8 @@ async fn keep_current(client: &Client, scope: &Scope, contents: &Contents, mut m
                 progress = Progress::NeedsList;
             }
             Err(error) => {
-                if pause == FIRST_RETRY {
+                // The first failure may be no more than a server's restart.
+                if pause == FIRST_RETRY * 2 {
                     tracing::warn!("cannot watch {}, and will keep trying: {error}", scope.resource);
                 }
                 // After a watch that worked for a good while, this is a new fault.

@@ -6,6 +6,9 @@ use std::process::{Child, Command, Stdio};
 
 use crate::{Host, run, wait_until};
 
+/// Of the start of a log, and of its end.
+const SHOWN_LINES: usize = 80;
+
 /// It ends with its host at the latest. A failing test prints its log.
 pub struct Daemon {
     title: String,
@@ -59,7 +62,9 @@ impl Drop for Daemon {
         if std::thread::panicking() {
             let log = self.log();
             let lines: Vec<&str> = log.lines().collect();
-            println!("--- {}\n{}", self.title, lines[lines.len().saturating_sub(100)..].join("\n"));
+            let (first, rest) = lines.split_at(lines.len().min(SHOWN_LINES));
+            let last = &rest[rest.len().saturating_sub(SHOWN_LINES)..];
+            println!("--- {}\n{}", self.title, [first, last].concat().join("\n"));
         }
     }
 }

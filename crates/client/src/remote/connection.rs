@@ -23,6 +23,8 @@ use super::settings::{Settings, Token, tls};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// When there is another server to try.
 const HASTY_CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a call waits for a server that was out of reach the last time. A node has work to do without it.
+const DOUBTFUL_WAIT: Duration = Duration::from_millis(500);
 /// Short enough for a node to find another server before its lease runs out.
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,11 +33,12 @@ const STREAMS_PER_CONNECTION: usize = 96;
 
 type Address = (String, u16);
 
+/// Copies share their connections.
+#[derive(Clone)]
 pub struct Server {
-    pub settings: Settings,
-    pool: Mutex<Pool>,
-    /// Held while dialling. It keeps the last failure, which all who waited meanwhile share.
-    dialling: tokio::sync::Mutex<Option<(Instant, String)>>,
+    pub settings: Arc<Settings>,
+    pool: Arc<Mutex<Pool>>,
+    dialling: Arc<tokio::sync::Mutex<()>>,
 }
 
 struct Pool {
@@ -43,6 +46,8 @@ struct Pool {
     /// The first is the one in use.
     addresses: Vec<Address>,
     links: Vec<Link>,
+    /// When and why the last round of dialling failed, if it did.
+    failure: Option<(Instant, String)>,
 }
 
 /// Each copy beyond the pool's own stands for one stream.
@@ -90,8 +95,8 @@ impl Carrier for Server {
 impl Server {
     pub fn new(settings: Settings) -> Self {
         let addresses = vec![(settings.url.host.clone(), settings.url.port)];
-        let pool = Pool { tls: settings.tls.clone(), addresses, links: Vec::new() }.into();
-        Self { settings, pool, dialling: Default::default() }
+        let pool = Mutex::new(Pool { tls: settings.tls.clone(), addresses, links: Vec::new(), failure: None }).into();
+        Self { settings: settings.into(), pool, dialling: Default::default() }
     }
 
     pub fn set_identity(&self, identity: &[u8]) -> Result<(), String> {
@@ -131,11 +136,20 @@ impl Server {
         if let Some(link) = self.open_link() {
             return Ok(link);
         }
-        let (asked, mut last_failure) = (Instant::now(), self.dialling.lock().await);
+        let (failure, dialled) = (self.pool.lock().failure.clone(), tokio::spawn(self.clone().dial_any()));
+        match failure {
+            Some((_, why)) => timeout(DOUBTFUL_WAIT, dialled).await.map_err(|_| why)??,
+            None => dialled.await?,
+        }
+    }
+
+    /// All who wait during a round share its outcome.
+    async fn dial_any(self) -> Result<Link, Failure> {
+        let (asked, _turn) = (Instant::now(), self.dialling.lock().await);
         if let Some(link) = self.open_link() {
             return Ok(link);
         }
-        if let Some((_, why)) = last_failure.as_ref().filter(|(when, _)| *when > asked) {
+        if let Some((_, why)) = self.pool.lock().failure.as_ref().filter(|(when, _)| *when > asked) {
             return Err(why.as_str().into());
         }
         let (addresses, mut why) = (self.pool.lock().addresses.clone(), String::new());
@@ -143,7 +157,9 @@ impl Server {
         for address in addresses {
             match timeout(patience, self.dial(&address)).await {
                 Ok(Ok(link)) => {
-                    self.pool.lock().links.push(link.clone());
+                    let mut pool = self.pool.lock();
+                    pool.failure = None;
+                    pool.links.push(link.clone());
                     return Ok(link);
                 }
                 Ok(Err(error)) => why = error.to_string(),
@@ -151,7 +167,7 @@ impl Server {
             }
             self.leave(&address);
         }
-        *last_failure = Some((Instant::now(), why.clone()));
+        self.pool.lock().failure = Some((Instant::now(), why.clone()));
         Err(why.into())
     }
 

@@ -68,7 +68,9 @@ fn choose_families(spec: &mut ServiceSpec, old: Option<&ServiceSpec>, is_dual_st
     if single && old.is_some_and(|old| old.ip_families == spec.ip_families) {
         spec.ip_families.truncate(1);
     }
-    if single && old.is_some_and(|old| old.cluster_ips == spec.cluster_ips) {
+    if single
+        && old.is_some_and(|old| old.cluster_ips == spec.cluster_ips && old.ip_family_policy != spec.ip_family_policy)
+    {
         spec.cluster_ips.truncate(1);
     }
     if is_dual_stack {

@@ -99,8 +99,8 @@ impl<'a> Registration<'a> {
         if starting || status == node.status {
             return Ok(node);
         }
-        let node = client.update_status(Node { status, ..Node::clone(&node) }).await?;
-        if ready {
+        let (was_ready, node) = (node.is_ready(), client.update_status(Node { status, ..Node::clone(&node) }).await?);
+        if node.is_ready() && !was_ready {
             tracing::info!("node {} is ready", config.name);
         }
         Ok(node)

@@ -71,12 +71,15 @@ impl Worker {
                 return;
             }
             let synced = Box::pin(self.sync()).await;
+            let is_news = retry.is_none();
             retry = synced.is_err().then(|| Retry::after(retry, retry_pause, SystemTime::now()));
             let wake_at = synced.unwrap_or_else(|error| {
-                tracing::warn!(
-                    "cannot look after pod {}, and will try again: {error}",
-                    self.effects.pod.metadata.key()
-                );
+                if is_news {
+                    tracing::warn!(
+                        "cannot look after pod {}, and will keep trying: {error}",
+                        self.effects.pod.metadata.key()
+                    );
+                }
                 retry.map(|retry| retry.at)
             });
             tokio::select! {

@@ -108,12 +108,13 @@ impl Chooser<'_> {
 
     fn pick_address(&self, range: IpNet) -> ApiResult<Claim> {
         let last = u32::MAX >> 32u8.saturating_sub(range.max_prefix_len() - range.prefix_len()).min(31);
-        // The first address is for default/kubernetes, and the one for DNS is kept too, even while those are missing.
-        let claim =
-            |offset: u32| nth(range, offset.into()).filter(|own| *own != cluster_dns(range)).map(Claim::Address);
-        let is_free = |offset| claim(offset).is_some_and(|claim| self.is_free(claim));
+        let claim = |offset: u32| nth(range, offset.into()).map(Claim::Address);
+        let dns = Claim::Address(cluster_dns(range));
+        let is_free = |offset| claim(offset).is_some_and(|claim| claim != dns && self.is_free(claim));
+        // The first address is for default/kubernetes, even while that is missing, and the one for DNS goes last.
+        let picked = pick(2..=last - 1, (last / 16).clamp(16, 256), is_free).and_then(claim);
         let full = || ApiError::internal(format_args!("every Service address in {range} is in use"));
-        pick(2..=last - 1, (last / 16).clamp(16, 256), is_free).and_then(claim).ok_or_else(full)
+        picked.or_else(|| self.is_free(dns).then_some(dns)).ok_or_else(full)
     }
 
     fn check_address(&self, address: IpAddr, range: IpNet) -> ApiResult<()> {

@@ -77,3 +77,51 @@ fn sigkill_during_allocation_neither_leaks_nor_doubles() {
         assert_eq!(BTreeSet::from_iter(services.iter().filter_map(node_port)).len(), 61);
     });
 }
+
+#[test]
+fn a_dual_stack_service_gains_and_gives_back_its_second_address() {
+    with_cluster("api", &[], |cluster| {
+        let create = |api: &Api, spec: &str| {
+            api.call(
+                "POST",
+                SERVICES,
+                Some(yaml(&format!("{{metadata: {{generateName: s-}}, spec: {{ports: [{{port: 80}}], {spec}}}}}"))),
+            )
+            .1
+        };
+        assert_refused(&create(&cluster.api, "ipFamilyPolicy: RequireDualStack"), 422, "only IPv4");
+        cluster.restart_with(&[
+            "--cluster-cidr=10.42.0.0/16,fd42::/56",
+            "--service-cluster-ip-range=10.43.0.0/16,fd43::/112",
+        ]);
+        let (api, families) = (&cluster.api, |service: &Value| {
+            let of_address = |address: &Value| if text(address).contains(':') { "IPv6" } else { "IPv4" };
+            assert_eq!(
+                service["spec"]["ipFamilies"],
+                items(&service["spec"]["clusterIPs"]).iter().map(of_address).collect::<Value>()
+            );
+            service["spec"]["ipFamilies"].clone()
+        });
+        for (spec, wanted) in [
+            ("", json!(["IPv4"])),
+            ("ipFamilies: [IPv6]", json!(["IPv6"])),
+            ("ipFamilyPolicy: PreferDualStack", json!(["IPv4", "IPv6"])),
+            ("ipFamilyPolicy: RequireDualStack, clusterIP: 'fd43::50'", json!(["IPv6", "IPv4"])),
+        ] {
+            assert_eq!(families(&create(api, spec)), wanted, "{spec}");
+        }
+        assert_refused(&create(api, "clusterIP: 'fd43::50'"), 422, "already allocated");
+        assert_refused(&create(api, "clusterIP: 'fd44::50'"), 422, "fd43::/112");
+
+        let path = format!("{SERVICES}/{}", name(&create(api, "")));
+        let both = patch(api, &path, json!({"spec": {"ipFamilyPolicy": "RequireDualStack"}}));
+        let [first, second] = [0, 1].map(|place| text(&both["spec"]["clusterIPs"][place]));
+        assert_refused(
+            &api.call("PATCH", &path, Some(json!({"spec": {"clusterIPs": [first, "fd43::51"]}}))).1,
+            422,
+            "may not change",
+        );
+        assert_eq!(families(&patch(api, &path, json!({"spec": {"ipFamilyPolicy": "SingleStack"}}))), json!(["IPv4"]));
+        assert_eq!(create(api, &format!("clusterIP: '{second}'"))["spec"]["clusterIP"], second);
+    });
+}

@@ -36,17 +36,18 @@ fn pods_find_services_pods_and_the_world_by_name() {
         fleet.service("alias", "type: ExternalName, externalName: example.test");
         let (own, [v4, v6]) =
             (address_of(&pod).to_string(), [0, 1].map(|family| text(&service["spec"]["clusterIPs"][family])));
+        let reversed = |address: &str| address.rsplit('.').chain(["in-addr.arpa"]).collect::<Vec<_>>().join(".");
         for (type_, name, wanted) in [
             ("a", "kubernetes.default.svc.cluster.local", "10.43.0.1"),
             ("a", "kube-dns.kube-system.svc.cluster.local", "10.43.0.10"),
             ("a", "web.default.svc.cluster.local", v4),
             ("aaaa", "web.default.svc.cluster.local", v6),
             ("srv", "_http._tcp.web.default.svc.cluster.local", "80 web.default.svc.cluster.local"),
-            ("ptr", v4, "web.default.svc.cluster.local"),
+            ("ptr", &reversed(v4), "web.default.svc.cluster.local"),
             ("a", "all.default.svc.cluster.local", &own),
             ("a", "first.all.default.svc.cluster.local", &own),
             ("srv", "_http._tcp.all.default.svc.cluster.local", "8080 first.all.default.svc.cluster.local"),
-            ("ptr", &own, "first.all.default.svc.cluster.local"),
+            ("ptr", &reversed(&own), "first.all.default.svc.cluster.local"),
             ("a", &format!("{}.default.pod.cluster.local", own.replace('.', "-")), &own),
             ("cname", "alias.default.svc.cluster.local", "example.test"),
             ("a", "alias.default.svc.cluster.local", "203.0.113.5"),

@@ -103,7 +103,7 @@ fn a_node_that_is_cut_off_keeps_its_pods_across_a_restart_and_catches_up() {
         let steady = fleet.echo("web", 2);
         let service = ip(&fleet.service("web", "")["spec"]["clusterIP"]);
         // It serves one call and ends, and needs its ConfigMap and DNS each time that it starts.
-        let script = "until nslookup web.default.svc.cluster.local; do sleep 0.2; done; socat TCP-LISTEN:8080,reuseaddr SYSTEM:'echo $WORD ::1'";
+        let script = "until nslookup web.default.svc.cluster.local; do sleep 0.2; done; socat TCP-LISTEN:8080,reuseaddr SYSTEM:'echo $WORD 0.0.0.0'";
         let fields = format!("envFrom: [{{configMapRef: {{name: words}}}}], command: {}", json!(["sh", "-c", script]));
         let brief = address_of(&fleet.run("brief", 2, echo_spec(&fields, "")));
         let doomed = address_of(&fleet.echo("doomed", 2));

@@ -92,7 +92,7 @@ fn a_node_needs_root_and_a_machine_of_its_own() {
 
         let _first = Node::start();
         let said = refusal(keelson().args(["up", "--data-dir=/run/data", "--listen=0.0.0.0:7443"]));
-        assert!(said.contains("another `keelson up` runs a node") && !fs::exists("/run/data").unwrap(), "{said}");
+        assert!(said.contains("another Keelson runs a node") && !fs::exists("/run/data").unwrap(), "{said}");
     });
 }
 

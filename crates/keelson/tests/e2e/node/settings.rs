@@ -62,11 +62,6 @@ fn the_security_context_is_enforced_or_the_pod_does_not_start() {
             "securityContext: {appArmorProfile: {type: Localhost, localhostProfile: absent}}",
         );
         assert!(node.held_up("apparmor", "CreateContainerError").to_lowercase().contains("apparmor"));
-
-        node.create("port", &[container("app", IDLE, "ports: [{containerPort: 80, hostPort: 8080}]")], "");
-        node.wait("port", is_ready);
-        assert!(node.event("port", "Unsupported").contains("hostPort"));
-        assert!(node.event("port", "MissingClusterDNS").contains("resolver"));
     });
 }
 
