@@ -32,8 +32,6 @@ fn a_kubelet_and_kube_proxy_join_with_a_token() {
             "clusterDNS": ["10.43.0.10"], "clusterDomain": "cluster.local", "resolvConf": "",
             "failSwapOn": false, "evictionHard": {"memory.available": "10Mi"}, "imageGCHighThresholdPercent": 100,
             "makeIPTablesUtilChains": false,
-            // The sysctls of the whole machine are made read-only below, and this lets it go on without them.
-            "featureGates": {"KubeletInUserNamespace": true},
         });
         fleet.kubectl(&["create", "serviceaccount", "kube-proxy"]);
         fleet.kubectl(&[
@@ -58,11 +56,14 @@ fn a_kubelet_and_kube_proxy_join_with_a_token() {
             "--proxy-mode=nftables".into(),
             "--conntrack-max-per-core=0".into(),
         ];
+        // The kubelet sets these, and they belong to the whole machine: it gets copies.
         machine.host.shell(
-            "mount --bind -o ro /proc/sys/vm /proc/sys/vm; mount --bind -o ro /proc/sys/kernel /proc/sys/kernel",
+            "for name in vm/overcommit_memory vm/panic_on_oom kernel/panic kernel/panic_on_oops \
+                 kernel/keys/root_maxkeys kernel/keys/root_maxbytes; do
+                copy=$(mktemp); cat /proc/sys/$name >$copy; mount --bind $copy /proc/sys/$name
+            done",
         );
         machine.others.push(Daemon::start(&machine.host, "kubelet", &kubelet));
-        machine.others.push(Daemon::start(&machine.host, "kube-proxy", &proxy));
 
         let range = |number: u8| {
             wait_for("a range", || {
@@ -77,6 +78,7 @@ fn a_kubelet_and_kube_proxy_join_with_a_token() {
         machine
             .host
             .shell(&format!("mkdir -p {folder}; cp {file} {folder}; ip route add {} via 192.168.77.1", range(1)));
+        machine.others.push(Daemon::start(&machine.host, "kube-proxy", &proxy));
         fleet.machines.push(machine);
         fleet.wait_for_node(2, "True");
 

@@ -41,6 +41,8 @@ pub fn refusal(command: &mut Command) -> String {
 /// One `keelson up`. It is killed when this is dropped, and a failing test prints its log.
 pub struct Cluster {
     pub api: Api,
+    /// For the next restart.
+    pub environment: Vec<(&'static str, &'static str)>,
     process: Child,
     flags: Vec<String>,
     folder: TempDir,
@@ -51,12 +53,12 @@ impl Cluster {
     pub fn start(roles: &str, flags: &[&str]) -> Self {
         let folder = TempDir::new().unwrap();
         let flags: Vec<String> = ["--roles", roles].iter().chain(flags).map(|&flag| flag.into()).collect();
-        let (process, api) = launch(folder.path(), &flags);
+        let (process, api) = launch(folder.path(), &flags, &[]);
         if roles.contains("controllers") {
             let account = "/api/v1/namespaces/default/serviceaccounts/default";
             wait_until("the default service account", || api.call("GET", account, None).0 == 200);
         }
-        Self { api, process, flags, folder }
+        Self { api, environment: Vec::new(), process, flags, folder }
     }
 
     /// With SIGKILL.
@@ -68,7 +70,7 @@ impl Cluster {
     /// Kills it if it runs, and starts it on the same data.
     pub fn restart(&mut self) {
         self.kill();
-        (self.process, self.api) = launch(self.folder.path(), &self.flags);
+        (self.process, self.api) = launch(self.folder.path(), &self.flags, &self.environment);
     }
 
     /// The same, with more flags from now on.
@@ -131,13 +133,14 @@ fn read_log(folder: &Path) -> String {
     String::from_utf8_lossy(&fs::read(folder.join("log")).unwrap()).into_owned()
 }
 
-fn launch(folder: &Path, flags: &[String]) -> (Child, Api) {
+fn launch(folder: &Path, flags: &[String], environment: &[(&str, &str)]) -> (Child, Api) {
     let (data, log) =
         (folder.join("data"), File::options().create(true).append(true).open(folder.join("log")).unwrap());
     // It is written once the API serves.
     let kubeconfig = data.join("kubeconfig");
     let _ = fs::remove_file(&kubeconfig);
     let mut command = keelson();
+    command.envs(environment.iter().copied());
     let mut process =
         command.arg("up").arg("--data-dir").arg(&data).args(flags).stdin(Stdio::null()).stderr(log).spawn().unwrap();
     wait_until("the kubeconfig", || {

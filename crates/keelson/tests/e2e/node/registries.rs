@@ -1,6 +1,8 @@
 //! Mirrors, private authorities and logins, on the embedded runtime.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
 
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD as BASE64, BASE64_URL_SAFE_NO_PAD as URL_SAFE};
@@ -87,4 +89,38 @@ fn the_first_mirror_that_has_an_image_serves_it_under_its_own_name() {
         let pod = node.run("p", &idle("image: 'registry.test/team/app:1'"), "");
         assert!(app(&pod)["imageID"].as_str().unwrap().starts_with("registry.test/team/app@sha256:"));
     });
+}
+
+#[test]
+fn a_pull_goes_through_the_proxy_of_the_environment() {
+    in_host(|| {
+        let (mut registry, authority) =
+            (Registry::start(), Authority::from_pem(&Authority::generate().unwrap()).unwrap());
+        registry.push("app", "1", &TestImage::busybox());
+        let own = authority.issue_server(vec!["registry.test".into()], Validity::starting_now(3600)).unwrap();
+        fs::write("/run/own.pem", own.joined()).unwrap();
+        fs::write("/run/ca.pem", authority.certificate_pem()).unwrap();
+        fs::write("/run/registries.yaml", "configs: {registry.test: {tls: {ca_file: /run/ca.pem}}}").unwrap();
+        let hidden = registry
+            .also_at("127.0.0.1", json!({"http": {"tls": {"certificate": "/run/own.pem", "key": "/run/own.pem"}}}));
+        // Only the proxy knows where registry.test is.
+        let proxy = TcpListener::bind("127.0.0.1:3128").unwrap();
+        std::thread::spawn(move || proxy.incoming().flatten().for_each(|client| tunnel(client, &hidden)));
+
+        let mut node = Node::on(false, &["--private-registry=/run/registries.yaml"]);
+        node.environment.push(("HTTPS_PROXY", "http://127.0.0.1:3128"));
+        node.restart();
+        node.run("app", &idle("image: 'registry.test/app:1'"), "");
+    });
+}
+
+fn tunnel(mut client: TcpStream, to: &str) {
+    let head: Vec<_> =
+        BufReader::new(&client).lines().map_while(|line| line.ok().filter(|own| !own.is_empty())).collect();
+    assert!(head[0].starts_with("CONNECT registry.test:443 "), "{head:?}");
+    client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+    let server = TcpStream::connect(to).unwrap();
+    for (mut from, mut to) in [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)] {
+        std::thread::spawn(move || std::io::copy(&mut from, &mut to));
+    }
 }
