@@ -29,16 +29,17 @@ test: setup ## Run the unit and end-to-end tests
 
 test-containerd: setup ## Run the node's tests on containerd
 	@scripts/fetch-clients
-	TEST_RUNTIME=containerd $(E2E) -- node:: fleet::pods fleet::services fleet::dns fleet::policies
+	TEST_RUNTIME=containerd $(E2E) -- node:: fleet::pods fleet::services fleet::dns fleet::policies fleet::storage::claims fleet::storage::csi
 
 test-leaks: setup ## Start and remove 500 pods among kills, and look for leftovers
 	@scripts/fetch-clients
 	$(E2E) node::leaks -- --ignored
 
 # The first test that runs fetches what all of them need, which the machine cannot.
-test-vm: build $(IMAGE) ## Check the example, limits and AppArmor on cgroup v2, in a virtual machine
+test-vm: build $(IMAGE) ## Check cgroup v2, AppArmor, SCTP, iSCSI and NFS in a virtual machine
 	@scripts/vm scripts/check-cgroup-v2 $(KEELSON) $(IMAGE)
-	@scripts/fetch-clients
+	@scripts/fetch-clients && scripts/unpack storage tgt+ open-iscsi+ nfs-kernel-server+ dmsetup+ >/dev/null
+	@scripts/vm scripts/check-storage $(KEELSON) $(IMAGE)
 	$(E2E) -- node::devices fleet::dns::each
 	@scripts/vm scripts/check-kernel "$$($(E2E) --no-run 2>&1 | sed -n 's/.*Executable.*(\(.*\))/\1/p')"
 

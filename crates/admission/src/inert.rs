@@ -3,7 +3,6 @@
 use keelson_api::Resource;
 
 const INERT: &[(&str, &[&str])] = &[
-    ("provision, bind or mount volumes", &["PersistentVolume", "PersistentVolumeClaim", "VolumeAttachment"]),
     ("allocate devices", &["ResourceClaim", "ResourceClaimTemplate"]),
     ("take Service addresses from it", &["ServiceCIDR"]),
 ];

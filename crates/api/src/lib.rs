@@ -24,6 +24,7 @@ mod selector;
 mod served;
 pub mod user;
 mod value;
+pub mod volumes;
 
 #[allow(unused_variables, non_upper_case_globals, clippy::all)]
 mod generated {

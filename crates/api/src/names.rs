@@ -86,6 +86,11 @@ pub fn generate(prefix: &str) -> Str {
     name
 }
 
+/// SHA-256, in hexadecimal.
+pub fn digest(bytes: &[u8]) -> String {
+    ring::digest::digest(&ring::digest::SHA256, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

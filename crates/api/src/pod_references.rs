@@ -61,12 +61,16 @@ impl PodSpec {
 impl Pod {
     /// The claims that it mounts, with those that are made for its ephemeral volumes.
     pub fn claims(&self) -> impl Iterator<Item = Str> {
-        self.spec.volumes.iter().filter_map(|volume| match &volume.volume_source {
+        self.spec.volumes.iter().filter_map(|volume| self.claim_for(volume))
+    }
+
+    pub fn claim_for(&self, volume: &crate::core::v1::Volume) -> Option<Str> {
+        match &volume.volume_source {
             VolumeSource { persistent_volume_claim: Some(claim), .. } => Some(claim.claim_name.clone()),
             VolumeSource { ephemeral: Some(_), .. } => {
                 Some(crate::format_str!("{}-{}", self.metadata.name, volume.name))
             }
             _ => None,
-        })
+        }
     }
 }

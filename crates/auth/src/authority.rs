@@ -151,11 +151,6 @@ pub fn key_in(file: &[u8]) -> Result<String, KeyError> {
     key.as_ref().map(pem::encode).ok_or_else(|| KeyError::of("it holds no private key in PEM"))
 }
 
-/// SHA-256, in hexadecimal.
-pub fn fingerprint(bytes: &[u8]) -> String {
-    ring::digest::digest(&ring::digest::SHA256, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 pub(crate) fn pem_of(certificate: Vec<u8>) -> String {
     pem::encode_config(
         &pem::Pem::new("CERTIFICATE", certificate),

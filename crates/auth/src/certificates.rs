@@ -12,7 +12,6 @@ use rustls::{DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConf
 use x509_parser::x509::X509Name;
 
 use crate::KeyError;
-use crate::authority::fingerprint;
 
 /// The handshake proves only that the client holds its certificate's key. Whether the certificate is trusted is
 /// decided afterwards, by [`ClientCertificates::identify`], so that a bad one gets a 401 instead of a TLS alert.
@@ -59,7 +58,7 @@ impl ClientCertificates {
         let (_, certificate) = x509_parser::parse_x509_certificate(leaf).ok()?;
         let (name, groups) = identity_in(certificate.subject()).ok().filter(|(name, _)| !name.is_empty())?;
         let mut user = User::authenticated(name, &groups);
-        let fingerprint = fingerprint(leaf);
+        let fingerprint = keelson_api::names::digest(leaf);
         user.extra.insert("authentication.kubernetes.io/credential-id", [format!("X509SHA256={fingerprint}").into()]);
         Some(CertifiedUser {
             user: user.into(),

@@ -3,13 +3,14 @@
 use std::io::{Read, Write};
 use std::{fmt, str::FromStr, sync::Arc};
 
+use keelson_api::names::digest;
 use parking_lot::Mutex;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject};
 use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, Error, SignatureScheme};
 
 use crate::KeyError;
-use crate::authority::{fingerprint, pem_of};
+use crate::authority::pem_of;
 use crate::certificates::provider;
 
 const PREFIX: &str = "K1";
@@ -28,7 +29,7 @@ impl JoinToken {
         let authority = CertificateDer::from_pem_slice(authority_pem.as_bytes()).map_err(KeyError::of)?;
         let random: [u8; 32] = ring::rand::generate(&ring::rand::SystemRandom::new()).map_err(KeyError::of)?.expose();
         let letters = |bytes: &[u8]| bytes.iter().map(|byte| char::from(ALPHABET[usize::from(byte % 32)])).collect();
-        Ok(Self { fingerprint: fingerprint(&authority), id: letters(&random[..6]), secret: letters(&random[6..22]) })
+        Ok(Self { fingerprint: digest(&authority), id: letters(&random[..6]), secret: letters(&random[6..22]) })
     }
 
     /// As Kubernetes knows it.
@@ -37,7 +38,7 @@ impl JoinToken {
     }
 
     pub fn pins(&self, authority_pem: &str) -> bool {
-        CertificateDer::from_pem_slice(authority_pem.as_bytes()).is_ok_and(|der| fingerprint(&der) == self.fingerprint)
+        CertificateDer::from_pem_slice(authority_pem.as_bytes()).is_ok_and(|der| digest(&der) == self.fingerprint)
     }
 
     /// Begins a handshake only to see the server's chain, and gives the pinned authority in PEM if it is there. Anybody

@@ -18,7 +18,7 @@ mod signing_request;
 mod tests;
 
 pub use access::{Access, Subject, path_matches};
-pub use authority::{Authority, Credentials, KeyError, Validity, certificates_in, fingerprint, key_in};
+pub use authority::{Authority, Credentials, KeyError, Validity, certificates_in, key_in};
 pub use bearer::{Bearer, TokenError};
 pub use certificates::{CertifiedUser, ClientCertificates, install_crypto_provider};
 pub use impersonation::Impersonation;

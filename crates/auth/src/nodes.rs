@@ -7,6 +7,19 @@ use keelson_api::storage::v1::VolumeAttachment;
 
 use crate::{Access, Subject};
 
+/// Their namespaces and names. Those for a driver's controller are not among them.
+fn secrets_for_nodes(volume: &PersistentVolume) -> impl Iterator<Item = (&str, &str)> {
+    let (source, claim) = (&volume.spec.persistent_volume_source, volume.spec.claim_ref.as_ref());
+    let of_csi = source
+        .csi
+        .iter()
+        .flat_map(|own| [&own.node_stage_secret_ref, &own.node_publish_secret_ref, &own.node_expand_secret_ref]);
+    of_csi.chain(source.iscsi.iter().map(|own| &own.secret_ref)).flatten().map(move |secret| {
+        let beside_claim = claim.filter(|_| secret.namespace.is_empty()).map(|claim| &claim.namespace);
+        (beside_claim.unwrap_or(&secret.namespace).as_str(), secret.name.as_str())
+    })
+}
+
 pub(crate) fn allows(access: &Access<'_>, cluster: &dyn Cluster) -> bool {
     let (Some(own), Subject::Resource { group, resource, subresource, namespace, name, node }) =
         (access.user.as_node(), &access.subject)
@@ -17,19 +30,26 @@ pub(crate) fn allows(access: &Access<'_>, cluster: &dyn Cluster) -> bool {
         !namespace.is_empty() && cluster.list::<Pod>(namespace).any(|pod| pod.spec.node_name == own && named(&pod))
     };
     let needs_claim = |namespace: &str, claim: &str| needs(namespace, &|pod| pod.claims().any(|own| own == claim));
+    let needs_volume = |volume: &PersistentVolume| {
+        volume.spec.claim_ref.as_ref().is_some_and(|claim| needs_claim(&claim.namespace, &claim.name))
+    };
     let reads = matches!(access.verb, "get" | "list" | "watch");
     let writes = matches!(access.verb, "update" | "patch");
     match (*group, *resource, *subresource, access.verb) {
-        ("", "secrets", "", _) => reads && needs(namespace, &|pod| pod.spec.secrets().any(|own| own == name)),
+        ("", "secrets", "", _) if reads => {
+            let unlocks = |volume: &PersistentVolume| secrets_for_nodes(volume).any(|own| own == (*namespace, *name));
+            needs(namespace, &|pod| pod.spec.secrets().any(|own| own == name))
+                || cluster.list::<PersistentVolume>("").any(|volume| unlocks(&volume) && needs_volume(&volume))
+        }
         ("", "configmaps", "", _) => reads && needs(namespace, &|pod| pod.spec.config_maps().any(|own| own == name)),
         ("", "serviceaccounts", "", "get") | ("", "serviceaccounts", "token", "create") => {
             needs(namespace, &|pod| pod.spec.service_account_name == name)
         }
-        ("", "persistentvolumeclaims", "", "get") => needs_claim(namespace, name),
+        ("", "persistentvolumeclaims", "", _) => reads && needs_claim(namespace, name),
         ("", "persistentvolumeclaims", "status", _) => writes && needs_claim(namespace, name),
-        ("", "persistentvolumes", "", "get") => cluster.get::<PersistentVolume>("", name).is_some_and(|volume| {
-            volume.spec.claim_ref.as_ref().is_some_and(|claim| needs_claim(&claim.namespace, &claim.name))
-        }),
+        ("", "persistentvolumes", "", "get") => {
+            cluster.get::<PersistentVolume>("", name).is_some_and(|volume| needs_volume(&volume))
+        }
         ("storage.k8s.io", "volumeattachments", "", "get") => {
             cluster.get::<VolumeAttachment>("", name).is_some_and(|attachment| attachment.spec.node_name == own)
         }

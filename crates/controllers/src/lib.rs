@@ -34,6 +34,7 @@ mod role_aggregation;
 mod scale;
 mod selected_pods;
 mod stateful_set;
+mod storage;
 mod storage_protection;
 #[cfg(test)]
 mod testing;
@@ -57,6 +58,8 @@ pub struct Config {
     pub network: NetworkSettings,
     /// `None` leaves Services of type LoadBalancer to another controller. Otherwise, the ports that they may not have.
     pub load_balancer: Option<Vec<u16>>,
+    /// Whether there is a default StorageClass, on the nodes' own disks.
+    pub has_local_class: bool,
     /// The authority by which pods verify the API server.
     pub root_ca_pem: String,
     /// Only a process that also runs the API has the key.
@@ -102,6 +105,10 @@ pub async fn run(config: Config, connect: impl Fn(&str) -> Client, caches: Cache
     tasks.spawn(endpoint_slice::run(executor("endpointslice-controller")));
     tasks.spawn(pod_cleanup::run(executor("pod-garbage-collector")));
     tasks.spawn(event_expiry::run(executor("event-expiry-controller")));
+    tasks.spawn(storage::binding::run(executor("persistent-volume-binder")));
+    tasks.spawn(storage::attachment::run(executor("attachdetach-controller")));
+    tasks.spawn(storage::ephemeral::run(executor("ephemeral-volume-controller")));
+    tasks.spawn(storage::local::run(executor("local-volume-controller"), config.has_local_class));
     tasks.spawn(storage_protection::claims(executor("pvc-protection-controller")));
     tasks.spawn(storage_protection::volumes(executor("pv-protection-controller")));
     tasks.spawn(storage_protection::classes(executor("volumeattributesclass-protection-controller")));

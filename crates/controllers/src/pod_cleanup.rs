@@ -18,7 +18,7 @@ const NODE_GRACE: Duration = Duration::from_secs(40);
 const MOST_FINISHED: usize = 12_500;
 /// So that pods which finish close together go in one sweep.
 const SWEEP_DELAY: Duration = Duration::from_secs(20);
-const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Work {

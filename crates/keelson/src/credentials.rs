@@ -40,7 +40,7 @@ pub fn keys_fingerprint(data_dir: &Path) -> anyhow::Result<String> {
     for name in ["ca.pem", "front-proxy-ca.pem", "tokens.pem", "secrets.key"] {
         all.extend(fs::read_to_string(data_dir.join("keys").join(name))?.split_whitespace());
     }
-    Ok(keelson_auth::fingerprint(all.as_bytes()))
+    Ok(names::digest(all.as_bytes()))
 }
 
 /// Names whichever process runs on this folder, among all of the cluster's. Only one can at a time.

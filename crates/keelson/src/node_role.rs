@@ -54,6 +54,10 @@ fn agent_state(data_dir: &Path) -> PathBuf {
     data_dir.join("pods")
 }
 
+fn storage_state(data_dir: &Path) -> PathBuf {
+    data_dir.join("volumes")
+}
+
 /// What ties a node to its cluster.
 pub struct Membership {
     pub agent: Client,
@@ -106,6 +110,7 @@ pub async fn start(
         sees_all_sources: matches!(command, Service::Up(_)),
         resolver_file: own.resolv_conf.clone(),
         state_dir,
+        storage_dir: storage_state(data_dir),
         gates: gates.clone(),
         port: own.kubelet_port,
         static_pods: own.pod_manifest_path.clone(),
@@ -140,10 +145,14 @@ pub async fn reset(data_dir: &Path) -> anyhow::Result<()> {
     let folder = DataFolder::claim(data_dir)?;
     node_runtime::reset(folder.path()).await?;
     keelson_node::reset(&agent_state(folder.path()))?;
+    keelson_node::reset_storage(&storage_state(folder.path()))?;
     keelson_network::reset(&node_network::state_dir(folder.path())).await?;
     forget_cluster()?;
     fs::remove_file(LOCK).context(LOCK)?;
-    println!("removed all containers, mounts, links and rules; objects and images stay in {}", data_dir.display());
+    println!(
+        "removed all containers, mounts, links and rules; objects, images and volumes stay in {}",
+        data_dir.display()
+    );
     Ok(())
 }
 

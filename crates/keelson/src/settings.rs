@@ -98,6 +98,10 @@ pub struct Settings {
     #[arg(long, env = "KEELSON_TLS_SAN", value_name = "NAME", value_delimiter = ',')]
     pub tls_san: Vec<String>,
 
+    /// Whether the StorageClass `local`, on the nodes' own disks, is made when it is missing.
+    #[arg(long, env = "KEELSON_LOCAL_STORAGE_CLASS", value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
+    pub local_storage_class: bool,
+
     /// How often old revisions are dropped. Watches and paged lists can reach back one to two of these.
     #[arg(long, env = "KEELSON_ETCD_COMPACTION_INTERVAL", value_name = "TIME", default_value = "5m", value_parser = period)]
     pub etcd_compaction_interval: Duration,

@@ -74,6 +74,7 @@ fn controller_config(settings: &Settings, connection: &Connection) -> keelson_co
     keelson_controllers::Config {
         network: settings.network.settings(),
         load_balancer: settings.network.service_load_balancer.then(|| own_ports.into()),
+        has_local_class: settings.local_storage_class,
         root_ca_pem: connection.root_ca_pem().into(),
         signer: connection.authority().map(|authority| keelson_controllers::Signer { authority, longest_seconds }),
         sign_token: connection.token_signer(),

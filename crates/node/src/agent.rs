@@ -9,12 +9,13 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use keelson_api::Str;
-use keelson_api::core::v1::{Pod, Service};
+use keelson_api::core::v1::{Node, Pod, Service};
 use keelson_api::meta::v1::ObjectMeta;
 use keelson_api::pod::ResourceList;
+use keelson_api::{ObjectKey, Str};
 use keelson_client::{Cache, Caches, Client, Recorder, Selection};
 use keelson_runtime::{Resources, Runtime, RuntimeInfo};
+use keelson_volumes::persistent::{Storage, is_persistent};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, broadcast::error::RecvError};
 
@@ -45,6 +46,7 @@ pub(crate) struct Context {
     pub claims: Claims,
     pub allotments: Allotments,
     pub plugins: Arc<Plugins>,
+    pub storage: Arc<Storage>,
     pub findings: Mutex<Findings>,
     /// What the cgroups above the pods have been given.
     pub tiers: Mutex<[Resources; 3]>,
@@ -75,8 +77,12 @@ impl Agent {
             .map_err(|cause| Error::Host { action: "measure this machine".into(), cause })?;
         fs::create_dir_all(&config.state_dir)
             .map_err(|cause| Error::Host { action: format!("create {}", config.state_dir.display()), cause })?;
+        let recorder = Recorder::new(client.clone(), "kubelet", &config.name);
+        let storage =
+            Storage::open(&config.storage_dir, &config.name, client.clone(), recorder.clone(), node_changed.clone())?;
         Ok(Self(Arc::new(Context {
-            recorder: Recorder::new(client.clone(), "kubelet", &config.name),
+            recorder,
+            storage,
             services: caches.of(),
             claims: Claims::default(),
             allotments: Allotments::default(),
@@ -110,7 +116,9 @@ impl Agent {
         let node = registration.wait_for_pod_cidr().await?;
         let connected = context.network.start(&node, pods.clone()).await.map_err(Error::Network)?;
         context.connected.get_or_init(|| connected);
-        tokio::spawn(context.plugins.clone().run());
+        tokio::spawn(context.plugins.clone().run(context.clone()));
+        context.storage.report_strays(&node);
+        context.storage.resume();
         tokio::select! {
             error = registration.stay_ready(&node) => Err(error),
             never = lease::keep(&context.client, &context.config.name) => Ok(never),
@@ -139,6 +147,14 @@ impl Context {
 
     pub fn inboxes(&self) -> Vec<Arc<Inbox>> {
         self.inboxes.lock().values().cloned().collect()
+    }
+
+    /// A disk has been attached, or a driver has come.
+    pub fn wake_users_of_storage(&self) {
+        self.inboxes()
+            .iter()
+            .filter(|own| own.pod().spec.volumes.iter().any(is_persistent))
+            .for_each(|own| own.sources_changed());
     }
 
     fn wake_all(&self) {
@@ -193,6 +209,12 @@ impl Context {
         for metadata in leftovers.into_values() {
             self.deliver(Arc::new(Pod { metadata, ..Pod::default() }), true);
         }
+        let this = self.clone();
+        self.caches.single::<Node>(&ObjectKey::new("", &self.config.name)).on_change(move |old, new| {
+            if old.map(|node| &node.status.volumes_attached) != new.map(|node| &node.status.volumes_attached) {
+                this.wake_users_of_storage();
+            }
+        });
         if self.config.sees_all_sources {
             self.follow_all_sources();
         }

@@ -34,6 +34,7 @@ pub use api::{Body, Door};
 pub use changes::Changes;
 pub use folders::reset;
 use keelson_api::gates::FeatureGates;
+pub use keelson_volumes::persistent::reset as reset_storage;
 pub use networking::{Connected, Networking};
 use tokio::sync::watch;
 
@@ -48,6 +49,8 @@ pub struct NodeConfig {
     pub resolver_file: Option<PathBuf>,
     /// Where the agent notes which pods' folders are its own. Made if missing.
     pub state_dir: PathBuf,
+    /// For the record of persistent volumes, and those of the built-in class.
+    pub storage_dir: PathBuf,
     pub gates: FeatureGates,
     /// That of the node's own API, or 0.
     pub port: u16,
@@ -65,6 +68,8 @@ pub enum Error {
     Runtime(#[from] keelson_runtime::Error),
     #[error("the API server refuses the node {name:?}: {cause}; choose another name with --node-name")]
     Refused { name: String, cause: keelson_api::ApiError },
+    #[error("{0}")]
+    Storage(#[from] keelson_volumes::Error),
     #[error("{0}")]
     Network(keelson_runtime::NetworkError),
 }

@@ -1,9 +1,9 @@
-//! Tells pods when a ConfigMap or a Secret that they use has changed.
+//! Tells pods when a ConfigMap, a Secret or a claim that they use has changed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use keelson_api::core::v1::{ConfigMap, Pod, Secret};
+use keelson_api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret};
 use keelson_api::{ObjectKey, Served, Str};
 use keelson_client::Cache;
 use keelson_volumes::{Reference, volume_references};
@@ -15,7 +15,7 @@ use crate::config;
 pub type Users = BTreeMap<(Str, Reference), BTreeSet<Str>>;
 
 fn references(pod: &Pod) -> impl Iterator<Item = Reference> {
-    let of_volumes = pod.spec.volumes.iter().flat_map(volume_references);
+    let of_volumes = pod.spec.volumes.iter().flat_map(volume_references).chain(pod.claims().map(Reference::Claim));
     of_volumes.chain(pod.spec.all_containers().flat_map(config::env::references))
 }
 
@@ -23,6 +23,7 @@ impl Context {
     pub(crate) fn follow_all_sources(self: &Arc<Self>) {
         self.follow::<ConfigMap>(self.caches.of(), Reference::ConfigMap);
         self.follow::<Secret>(self.caches.of(), Reference::Secret);
+        self.follow::<PersistentVolumeClaim>(self.caches.of(), Reference::Claim);
     }
 
     /// For a node that may read only what its pods name, and so watches each object by itself.
@@ -36,6 +37,12 @@ impl Context {
                         self.follow::<ConfigMap>(
                             self.caches.single(&ObjectKey::new(namespace, name)),
                             Reference::ConfigMap,
+                        );
+                    }
+                    Reference::Claim(name) => {
+                        self.follow::<PersistentVolumeClaim>(
+                            self.caches.single(&ObjectKey::new(namespace, name)),
+                            Reference::Claim,
                         );
                     }
                     Reference::Secret(name) => {
@@ -52,6 +59,7 @@ impl Context {
                 let (resource, name) = match reference {
                     Reference::ConfigMap(name) => (ConfigMap::resource(), name),
                     Reference::Secret(name) => (Secret::resource(), name),
+                    Reference::Claim(name) => (PersistentVolumeClaim::resource(), name),
                 };
                 self.caches.stop_single(resource, &ObjectKey::new(namespace, name));
             }

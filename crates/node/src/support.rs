@@ -27,7 +27,6 @@ const TABLE: &[(Effect, &str, &str, Test)] = &[
     (Refuse, "securityContext.seLinuxOptions", NO_SELINUX,
         OfPod(|pod| of_pod(pod, |own| labels(&own.se_linux_options)))),
     (Refuse, "securityContext.seLinuxOptions", NO_SELINUX, OfContainer(|c| of(c, |own| labels(&own.se_linux_options)))),
-    (Refuse, "volumeDevices", "block volumes cannot be attached", OfContainer(|c| !c.volume_devices.is_empty())),
     (Warn, "securityContext.seLinuxChangePolicy", NO_SELINUX,
         OfPod(|pod| of_pod(pod, |own| own.se_linux_change_policy.is_some()))),
     (Warn, "securityContext.windowsOptions", NOT_WINDOWS,
@@ -102,7 +101,7 @@ mod tests {
         nodeName hostNetwork hostPID hostIPC shareProcessNamespace securityContext imagePullSecrets hostname subdomain \
         affinity schedulerName tolerations hostAliases priorityClassName priority dnsConfig readinessGates \
         enableServiceLinks preemptionPolicy overhead topologySpreadConstraints setHostnameAsFQDN os schedulingGates \
-        resources hostnameOverride name image command args workingDir ports envFrom env volumeMounts livenessProbe \
+        resources hostnameOverride name image command args workingDir ports envFrom env volumeMounts volumeDevices livenessProbe \
         readinessProbe startupProbe lifecycle terminationMessagePath terminationMessagePolicy imagePullPolicy \
         runAsUser runAsGroup runAsNonRoot supplementalGroups supplementalGroupsPolicy fsGroup fsGroupChangePolicy \
         sysctls seccompProfile capabilities privileged readOnlyRootFilesystem allowPrivilegeEscalation procMount \
@@ -131,7 +130,7 @@ mod tests {
             ("securityContext: {appArmorProfile: {type: Unconfined}, seLinuxOptions: {}}", 0, 0),
             ("initContainers: [{securityContext: {seLinuxOptions: {type: a}}}]", 1, 0),
             ("hostUsers: false, securityContext: {seLinuxOptions: {level: s0}}", 1, 0),
-            ("volumes: [{nfs: {}}, {emptyDir: {medium: Tape}}, {emptyDir: {}}, {secret: {}}]", 2, 0),
+            ("volumes: [{rbd: {}}, {nfs: {}}, {emptyDir: {medium: Tape}}, {emptyDir: {}}, {secret: {}}]", 2, 0),
             ("containers: [{tty: true, ports: [{hostPort: 80}], lifecycle: {preStop: {tcpSocket: {port: 1}}}}]", 0, 1),
         ] {
             let pod = keelson_api::yaml::parse(&format!("spec: {{{spec}}}")).unwrap();

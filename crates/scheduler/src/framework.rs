@@ -132,7 +132,7 @@ impl Framework {
         let fitting = self.fitting(candidate, &filters, cluster, search)?;
         let node = self.best(candidate, cluster, &fitting, &mut search.rng).node.metadata.name.clone();
         for enabled in self.at(Point::Reserve) {
-            if let Err(reason) = enabled.plugin.reserve(candidate, &node) {
+            if let Err(reason) = enabled.plugin.reserve(candidate, cluster, &node) {
                 self.unreserve(candidate, &node);
                 return Err(enabled.refusal(reason, candidate, cluster));
             }

@@ -52,6 +52,8 @@ impl Changes {
     pub const DEPARTURES: Self = Self(32);
     /// The labels of a namespace or the selector of a Service changed.
     pub const GROUPS: Self = Self(64);
+    /// A claim, a volume, a class or a driver changed.
+    pub const STORAGE: Self = Self(128);
 
     pub fn when(self, condition: bool) -> Self {
         if condition { self } else { Self::NONE }
@@ -184,7 +186,7 @@ pub trait Plugin: Send + Sync {
     }
 
     /// Claims what the pod needs on the chosen node, before the next pod is tried.
-    fn reserve(&self, _candidate: &Candidate, _node: &str) -> Result<(), Str> {
+    fn reserve(&self, _candidate: &Candidate, _cluster: &Cluster, _node: &str) -> Result<(), Str> {
         Ok(())
     }
 

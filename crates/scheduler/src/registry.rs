@@ -208,7 +208,7 @@ impl Registry {
     fn position(&self, name: &str, warnings: &mut Vec<String>) -> Result<Option<usize>, String> {
         let found = self.plugins.iter().position(|plugin| plugin.name == name);
         if found.is_none() && NOT_BUILT.contains(&name) {
-            warnings.push(format!("the plugin {name} is not built yet; pods that have claims stay pending"));
+            warnings.push(format!("the plugin {name} is not built yet; pods that have resource claims stay pending"));
         } else if found.is_none() {
             let known: Vec<&str> = self.plugins.iter().map(|plugin| plugin.name).collect();
             return Err(format!("there is no plugin {name:?}; choose from {}", known.join(", ")));

@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
-use keelson_api::Str;
 use keelson_api::core::v1::{Container, ContainerStatus, Pod, PodSpec, Volume};
 use keelson_api::pod::ResourceList;
+use keelson_api::{ObjectKey, Str};
 
 /// What scoring assumes of a container that requests nothing, so that such pods spread too.
 const NOMINAL_MILLICORES: i64 = 100;
@@ -86,6 +86,28 @@ pub struct Demand {
     pub ports: Vec<HostPort>,
     /// Those that are attached to the node, or may be.
     pub volumes: i64,
+    pub storage: Vec<Storage>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Storage {
+    Claim(ObjectKey),
+    /// A pod's own iSCSI volume.
+    Target {
+        iqn: Str,
+        is_read_only: bool,
+    },
+}
+
+fn storage(pod: &Pod, volume: &Volume) -> Option<Storage> {
+    let target = || {
+        volume
+            .volume_source
+            .iscsi
+            .as_ref()
+            .map(|own| Storage::Target { iqn: own.iqn.clone(), is_read_only: own.read_only })
+    };
+    pod.claim_for(volume).map(|name| Storage::Claim(ObjectKey::new(&pod.metadata.namespace, &name))).or_else(target)
 }
 
 fn statuses(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
@@ -151,8 +173,13 @@ impl Demand {
             nominal_memory: nominal("memory", requests.memory, NOMINAL_BYTES),
             ports: ports.collect(),
             volumes: spec.volumes.iter().map(|volume| i64::from(is_attached(volume))).sum(),
+            storage: spec.volumes.iter().filter_map(|volume| storage(pod, volume)).collect(),
             requests,
         }
+    }
+
+    pub fn claims(&self) -> impl Iterator<Item = &ObjectKey> {
+        self.storage.iter().filter_map(|own| if let Storage::Claim(key) = own { Some(key) } else { None })
     }
 
     pub fn add(&mut self, more: &Self) {
@@ -161,6 +188,7 @@ impl Demand {
         self.nominal_memory = self.nominal_memory.saturating_add(more.nominal_memory);
         self.ports.extend_from_slice(&more.ports);
         self.volumes += more.volumes;
+        self.storage.extend_from_slice(&more.storage);
     }
 
     /// Sums saturate, so they are made anew rather than reduced.

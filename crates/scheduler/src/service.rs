@@ -6,6 +6,7 @@ use keelson_api::apps::v1::{ReplicaSet, StatefulSet};
 use keelson_api::core::v1::{self, Namespace, Node, Pod, PodCondition, ReplicationController};
 use keelson_api::meta::v1::DeleteOptions;
 use keelson_api::policy::v1::PodDisruptionBudget;
+use keelson_api::storage::v1::{CSIDriver, CSINode, CSIStorageCapacity, StorageClass};
 use keelson_api::{ApiResult, ObjectKey, Served, Str, Time, format_str, json};
 use keelson_client::{Cache, Caches, Client, Patch, Recorder, WorkQueue};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
@@ -49,6 +50,12 @@ pub async fn run(setup: Setup, explanations: Explanations, client: Client, cache
         relate::<ReplicaSet>(&caches, &inputs),
         relate::<ReplicationController>(&caches, &inputs),
         relate::<StatefulSet>(&caches, &inputs),
+        relate::<v1::PersistentVolume>(&caches, &inputs),
+        relate::<v1::PersistentVolumeClaim>(&caches, &inputs),
+        relate::<StorageClass>(&caches, &inputs),
+        relate::<CSINode>(&caches, &inputs),
+        relate::<CSIDriver>(&caches, &inputs),
+        relate::<CSIStorageCapacity>(&caches, &inputs),
     );
     let sender = inputs.clone();
     nodes.on_change(move |old, new| {
@@ -97,18 +104,22 @@ fn matters(old: &Pod, new: &Pod) -> bool {
 impl Service {
     async fn schedule(self: Arc<Self>, mut inputs: UnboundedReceiver<Input>) {
         let mut planner = Planner::new(self.setup.clone(), self.explanations.clone(), fastrand::u64(..));
-        let mut writes = JoinSet::new();
+        // A pod may wait minutes for its volumes, and must not hold up the others meanwhile.
+        let (mut writes, mut provisioning) = (JoinSet::new(), JoinSet::new());
         loop {
             let now = Instant::now();
             while let Ok(input) = inputs.try_recv() {
                 planner.observe(input, now);
             }
-            while writes.try_join_next().is_some() {}
+            while writes.try_join_next().or_else(|| provisioning.try_join_next()).is_some() {}
             if writes.len() >= WRITES_IN_FLIGHT {
                 writes.join_next().await;
                 continue;
             }
             match planner.decide(now) {
+                Some(Decision::Bind(pod, node)) if pod.claims().next().is_some() => {
+                    _ = provisioning.spawn(self.clone().bind(pod, node))
+                }
                 Some(Decision::Bind(pod, node)) => _ = writes.spawn(self.clone().bind(pod, node)),
                 Some(Decision::Preempt(pod, preemption)) => _ = writes.spawn(self.clone().preempt(pod, preemption)),
                 Some(Decision::Refuse(pod)) => self.refused.add(pod.metadata.key()),

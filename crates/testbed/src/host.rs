@@ -20,7 +20,7 @@ const INSIDE: &str = "KEELSON_TEST_HOST";
 /// Everything in it ends and is removed when this value is dropped or the test process dies.
 pub struct Host {
     keeper: Child,
-    pub(crate) init_pid: u32,
+    pub init_pid: u32,
     scratch: PathBuf,
     /// The cgroups that commands join, one in each hierarchy.
     cgroups: Vec<PathBuf>,

@@ -4,6 +4,7 @@ mod atomic;
 pub mod downward;
 mod empty_dir;
 mod host_path;
+pub mod persistent;
 mod pod;
 mod projection;
 mod remove;
@@ -34,3 +35,11 @@ impl Error {
 }
 
 type Result<T, E = Error> = std::result::Result<T, E>;
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::new)?
+}
+
+fn allow_missing(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}

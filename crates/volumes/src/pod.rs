@@ -1,7 +1,7 @@
 //! All the volumes of one pod.
 
 use std::path::{Path, PathBuf};
-use std::{io, sync::Arc, time::SystemTime};
+use std::{sync::Arc, time::SystemTime};
 
 use keelson_api::core::v1::{Pod, Volume};
 use keelson_api::pod::ResourceList;
@@ -10,6 +10,7 @@ use keelson_api::{Str, names};
 use keelson_client::Client;
 
 use crate::atomic::{self, Files};
+use crate::persistent::{Place, Storage, is_persistent};
 use crate::projection::{self, Part};
 use crate::tokens::Tokens;
 use crate::{Error, Result, Sources, empty_dir, host_path, remove_tree, sub_path, tmpfs, volume_references};
@@ -38,7 +39,9 @@ fn type_of(volume: &Volume) -> &'static str {
 pub fn missing_support(volume: &Volume) -> Option<&'static str> {
     let (source, type_) = (&volume.volume_source, type_of(volume));
     let mut projected = source.projected.iter().flat_map(|projected| &projected.sources);
-    if !TYPES.iter().any(|(name, _)| *name == type_) {
+    if is_persistent(volume) {
+        None
+    } else if !TYPES.iter().any(|(name, _)| *name == type_) {
         Some(type_)
     } else if source
         .empty_dir
@@ -65,6 +68,8 @@ pub struct Fault {
     pub error: Error,
     /// The volume still has the content of an earlier update.
     pub usable: bool,
+    /// Nothing is wrong unless it lasts.
+    pub is_waiting: bool,
 }
 
 #[derive(Debug)]
@@ -78,19 +83,30 @@ pub struct Report {
 #[derive(Clone)]
 pub struct PodVolumes {
     folder: Arc<Path>,
+    uid: Str,
+    storage: Arc<Storage>,
     tokens: Arc<tokio::sync::Mutex<Tokens>>,
 }
 
 impl PodVolumes {
     /// `folder` is the pod's own, which only root may enter.
-    pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.into(), tokens: Arc::default() }
+    pub fn new(folder: &Path, uid: Str, storage: Arc<Storage>) -> Self {
+        Self { folder: folder.into(), uid, storage, tokens: Arc::default() }
     }
 
     /// Sets up the volumes that some container mounts, or brings their content up to date.
     pub async fn update(&self, client: &Client, pod: &Arc<Pod>, allocatable: &ResourceList) -> Report {
         let mut tokens = self.tokens.lock().await;
-        let mut contents = Vec::new();
+        let (mut contents, mut faults, mut renew_at) = (Vec::new(), Vec::new(), None);
+        for volume in pod.spec.volumes.iter().filter(|volume| is_persistent(volume) && is_used(pod, volume)) {
+            match self.storage.provide(pod, volume, &self.folder, &mut tokens).await {
+                Ok(due) => renew_at = renew_at.into_iter().chain(due).min(),
+                Err(setback) => {
+                    let (usable, is_waiting) = (self.place(volume).is_some(), setback.is_waiting);
+                    faults.push(Fault { volume: volume.name.clone(), error: setback.error, usable, is_waiting });
+                }
+            }
+        }
         for volume in mounted(pod) {
             contents.push(content(client, pod, volume, &mut tokens, allocatable).await);
         }
@@ -99,12 +115,14 @@ impl PodVolumes {
             let fault = |(volume, content): (&Volume, Result<Files>)| {
                 let error = content.and_then(|files| this.write(&pod, volume, &files, &allocatable)).err()?;
                 let usable = must_be_read_only(volume) && this.path(volume).is_ok_and(|at| atomic::has_content(&at));
-                Some(Fault { volume: volume.name.clone(), error, usable })
+                Some(Fault { volume: volume.name.clone(), error, usable, is_waiting: false })
             };
             mounted(&pod).zip(contents).filter_map(fault).collect()
         });
-        let interrupted = |error| vec![Fault { volume: Str::default(), error: Error::new(error), usable: false }];
-        Report { faults: written.await.unwrap_or_else(interrupted), renew_at: tokens.next_renewal() }
+        let interrupted =
+            |error| vec![Fault { volume: Str::default(), error: Error::new(error), usable: false, is_waiting: false }];
+        faults.extend(written.await.unwrap_or_else(interrupted));
+        Report { faults, renew_at: renew_at.into_iter().chain(tokens.next_renewal()).min() }
     }
 
     fn write(&self, pod: &Pod, volume: &Volume, files: &Files, allocatable: &ResourceList) -> Result<()> {
@@ -127,8 +145,19 @@ impl PodVolumes {
         .map_err(Error::at("set up", &path))
     }
 
+    /// For a persistent volume that is ready.
+    pub fn place(&self, volume: &Volume) -> Option<Place> {
+        self.storage.place(&self.uid, &volume.name)
+    }
+
     /// Where the volume is on the host.
     pub fn path(&self, volume: &Volume) -> Result<PathBuf> {
+        if is_persistent(volume) {
+            let place = self.place(volume).filter(|place| !place.is_block);
+            return Ok(place
+                .ok_or_else(|| Error(format!("the volume {:?} is not a mounted file system", volume.name)))?
+                .path);
+        }
         if let Some(host) = &volume.volume_source.host_path {
             return Ok(Path::new("/").join(&*host.path));
         }
@@ -147,19 +176,33 @@ impl PodVolumes {
         Ok(target)
     }
 
-    /// Unmounts and deletes them all. Blocks.
-    pub fn remove(&self) -> io::Result<()> {
-        [SUB_PATHS, VOLUMES].iter().try_for_each(|name| remove_tree(&self.folder.join(name)))
+    /// Unmounts them all, and deletes those that end with the pod.
+    pub async fn remove(&self) -> Result<()> {
+        let remove = async |name: &str| {
+            let folder = self.folder.join(name);
+            crate::blocking(move || remove_tree(&folder).map_err(Error::at("remove", &folder))).await
+        };
+        remove(SUB_PATHS).await?;
+        self.storage.withdraw(&self.uid, &self.folder).await?;
+        remove(VOLUMES).await
     }
 }
 
+fn is_used(pod: &Pod, volume: &Volume) -> bool {
+    let debuggers = pod.spec.ephemeral_containers.iter().map(|own| &own.ephemeral_container_common);
+    let mut uses = (pod.spec.all_containers().map(|own| (&own.volume_mounts, &own.volume_devices)))
+        .chain(debuggers.map(|own| (&own.volume_mounts, &own.volume_devices)));
+    uses.any(|(mounts, devices)| {
+        mounts.iter().any(|own| own.name == volume.name) || devices.iter().any(|own| own.name == volume.name)
+    })
+}
+
+/// Those that live in the pod's folder, and the host's. The runtime mounts images.
 fn mounted(pod: &Pod) -> impl Iterator<Item = &Volume> {
-    let of_debuggers =
-        || pod.spec.ephemeral_containers.iter().flat_map(|own| &own.ephemeral_container_common.volume_mounts);
-    let mounts = move || pod.spec.all_containers().flat_map(|container| &container.volume_mounts).chain(of_debuggers());
-    // The runtime mounts images.
-    let ours = pod.spec.volumes.iter().filter(|volume| volume.volume_source.image.is_none());
-    ours.filter(move |volume| mounts().any(|mount| mount.name == volume.name))
+    pod.spec
+        .volumes
+        .iter()
+        .filter(|volume| volume.volume_source.image.is_none() && !is_persistent(volume) && is_used(pod, volume))
 }
 
 async fn content(

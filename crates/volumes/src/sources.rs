@@ -14,6 +14,8 @@ use crate::{Error, Result, projection};
 pub enum Reference {
     ConfigMap(Str),
     Secret(Str),
+    /// Never fetched with the others. It is only followed, for when it grows.
+    Claim(Str),
 }
 
 impl fmt::Display for Reference {
@@ -21,6 +23,7 @@ impl fmt::Display for Reference {
         match self {
             Self::ConfigMap(name) => write!(out, "configmap {name:?}"),
             Self::Secret(name) => write!(out, "secret {name:?}"),
+            Self::Claim(name) => write!(out, "persistentvolumeclaim {name:?}"),
         }
     }
 }
@@ -45,6 +48,7 @@ impl Sources {
         for reference in references {
             let answer = match &reference {
                 _ if found.contains_key(&reference) => continue,
+                Reference::Claim(_) => continue,
                 Reference::ConfigMap(name) => client.get(namespace, name).await.map(Source::ConfigMap),
                 Reference::Secret(name) => client.get(namespace, name).await.map(Source::Secret),
             };

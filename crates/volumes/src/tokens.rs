@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use keelson_api::Str;
 use keelson_api::authentication::v1::{BoundObjectReference, TokenRequest, TokenRequestSpec};
 use keelson_api::core::v1::{Pod, ServiceAccount, ServiceAccountTokenProjection};
 use keelson_api::meta::v1::ObjectMeta;
+use keelson_api::{Str, Time};
 use keelson_client::Client;
 
 use crate::{Error, Result};
@@ -20,6 +20,7 @@ pub struct Tokens(BTreeMap<(Str, Option<i64>), Token>);
 
 struct Token {
     text: Str,
+    expires: Time,
     renew_at: SystemTime,
 }
 
@@ -34,6 +35,10 @@ fn period_of_use(lifetime: Duration) -> Duration {
 impl Tokens {
     pub fn get(&self, wanted: &ServiceAccountTokenProjection) -> Result<&[u8]> {
         self.0.get(&key(wanted)).map(|token| token.text.as_bytes()).ok_or_else(|| Error::new("no token was issued"))
+    }
+
+    pub fn with_expiry(&self, wanted: &ServiceAccountTokenProjection) -> Option<(&str, Time)> {
+        self.0.get(&key(wanted)).map(|token| (token.text.as_str(), token.expires))
     }
 
     pub fn next_renewal(&self) -> Option<SystemTime> {
@@ -62,7 +67,8 @@ impl Tokens {
         let issued = client.create_subresource::<ServiceAccount, _>(&account, "token", request).await;
         let status = &issued.map_err(|error| Error(format!("cannot get a token for {name:?}: {error}")))?.status;
         let renew_at = now + period_of_use(status.expiration_timestamp.remaining());
-        self.0.insert(key(wanted), Token { text: status.token.clone(), renew_at });
+        self.0
+            .insert(key(wanted), Token { text: status.token.clone(), expires: status.expiration_timestamp, renew_at });
         Ok(())
     }
 }

@@ -14,13 +14,9 @@ pub(super) struct DefaultStorageClass;
 
 impl Plugin for DefaultStorageClass {
     fn mutate(&self, request: &Request<'_>, object: &mut dyn Object) -> ApiResult<()> {
-        if let Some(PersistentVolumeClaim { metadata, spec, .. }) = request.created_mut(object)
-            && spec.storage_class_name.is_none()
-            && !metadata.annotations.contains_key("volume.beta.kubernetes.io/storage-class")
+        if let Some(claim) = request.created_mut::<PersistentVolumeClaim>(object).filter(|claim| claim.names_no_class())
         {
-            let marks =
-                ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
-            spec.storage_class_name = newest_default::<StorageClass>(request, &marks);
+            claim.spec.storage_class_name = newest_default(request, StorageClass::is_default);
         }
         Ok(())
     }
@@ -34,16 +30,17 @@ impl Plugin for DefaultIngressClass {
             && spec.ingress_class_name.is_none()
             && !metadata.annotations.contains_key("kubernetes.io/ingress.class")
         {
-            let marks = ["ingressclass.kubernetes.io/is-default-class"];
-            spec.ingress_class_name = newest_default::<IngressClass>(request, &marks);
+            let is_default = |class: &IngressClass| {
+                class.metadata.annotations.text("ingressclass.kubernetes.io/is-default-class") == "true"
+            };
+            spec.ingress_class_name = newest_default(request, is_default);
         }
         Ok(())
     }
 }
 
-fn newest_default<T: Served>(request: &Request<'_>, marks: &[&str]) -> Option<Str> {
-    let defaults =
-        request.all::<T>().filter(|class| marks.iter().any(|mark| class.meta().annotations.text(mark) == "true"));
+fn newest_default<T: Served>(request: &Request<'_>, is_default: fn(&T) -> bool) -> Option<Str> {
+    let defaults = request.all::<T>().filter(|class| is_default(class));
     defaults
         .map(|class| (Reverse(class.meta().creation_timestamp), class.meta().name.clone()))
         .min()

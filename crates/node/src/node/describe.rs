@@ -47,6 +47,7 @@ pub fn status(node: &Node, context: &Context, ready: bool, now: Time) -> NodeSta
     status.allocatable = status.capacity.clone();
     status.allocatable.extend(context.allocatable());
     status.allocatable.extend(devices.into_iter().map(|(name, _, healthy)| (name, count(healthy as i64))));
+    status.volumes_in_use = context.storage.in_use(&status.volumes_in_use);
     status.node_info = machine.info.clone();
     status.daemon_endpoints.kubelet_endpoint.port = config.port.into();
     let internal = context.addresses().iter().map(|address| ("InternalIP", format_str!("{address}")));

@@ -74,7 +74,8 @@ impl<'a> Registration<'a> {
     }
 
     async fn try_to_publish(&self) -> ApiResult<Arc<Node>> {
-        let Context { client, config, machine, .. } = self.context;
+        let Context { client, config, machine, storage, .. } = self.context;
+        let _alone = storage.node_writes.lock().await;
         let (ready, labels) = (!self.pod_cidrs.is_empty(), describe::labels(config, machine));
         let mut node = match client.get::<Node>("", &config.name).await {
             Err(error) if error.is_not_found() => {
@@ -92,6 +93,9 @@ impl<'a> Registration<'a> {
             let mut labelled = Node::clone(&node);
             labelled.metadata.labels.extend(labels);
             node = client.update(labelled).await?;
+        }
+        if let Some(answered) = storage.discard_due(&node).await {
+            node = client.update(answered).await?;
         }
         let status = describe::status(&node, self.context, ready, Time::now());
         // The network is about to start, so a restart need not take the node out of service.

@@ -11,6 +11,7 @@ use tokio::net::UnixListener;
 use super::messages::{Nothing, Outcome, PluginInfo, Registration};
 use super::{KNOWN, PATIENCE, Plugins};
 use crate::Changes;
+use crate::agent::Context;
 
 const FOLDER: &str = "/var/lib/kubelet/device-plugins";
 const SOCKET: &str = "/var/lib/kubelet/device-plugins/kubelet.sock";
@@ -39,13 +40,13 @@ pub fn remove_files() {
 }
 
 impl Plugins {
-    pub async fn run(self: Arc<Self>) {
-        if let Err(error) = self.listen().await {
-            tracing::warn!("device plugins cannot register: {error}");
+    pub(crate) async fn run(self: Arc<Self>, context: Arc<Context>) {
+        if let Err(error) = self.listen(context).await {
+            tracing::warn!("plugins cannot register: {error}");
         }
     }
 
-    async fn listen(self: Arc<Self>) -> io::Result<()> {
+    async fn listen(self: Arc<Self>, context: Arc<Context>) -> io::Result<()> {
         if is_anothers() {
             return Err(io::Error::other(format!("a kubelet listens at {SOCKET}")));
         }
@@ -58,7 +59,10 @@ impl Plugins {
         let mut known = BTreeSet::new();
         loop {
             let present = sockets_in(REGISTRY);
-            present.difference(&known).for_each(|(path, ..)| drop(tokio::spawn(self.clone().greet(path.clone()))));
+            known.difference(&present).for_each(|(path, ..): &(PathBuf, _, _)| context.storage.deregister(path));
+            present
+                .difference(&known)
+                .for_each(|(path, ..)| drop(tokio::spawn(self.clone().greet(path.clone(), context.clone()))));
             known = present;
             tokio::select! {
                 () = changes.next() => {}
@@ -81,26 +85,31 @@ impl Plugins {
         }
     }
 
-    async fn greet(self: Arc<Self>, socket: PathBuf) {
+    async fn greet(self: Arc<Self>, socket: PathBuf, context: Arc<Context>) {
         let mut failure = String::new();
         for pause in PAUSES_IN_MILLISECONDS {
             tokio::time::sleep(Duration::from_millis(pause)).await;
-            let Err(status) = self.ask(&socket).await else { return };
+            let Err(status) = self.ask(&socket, &context).await else { return };
             failure = status.message().into();
         }
         tracing::warn!("cannot register the plugin at {}: {failure}", socket.display());
     }
 
-    async fn ask(self: &Arc<Self>, socket: &Path) -> Result<(), Status> {
+    async fn ask(self: &Arc<Self>, socket: &Path, context: &Context) -> Result<(), Status> {
         let peer = Peer::at_socket(socket)?;
         let info: PluginInfo = peer.call("/pluginregistration.Registration/GetInfo", Nothing {}, PATIENCE).await?;
-        let adopted = if info.kind != "DevicePlugin" || !info.versions.iter().any(|version| version == VERSION) {
-            Err(Status::unimplemented(format!(
-                "only device plugins of {VERSION} are supported yet, and not this {}",
-                info.kind
-            )))
-        } else {
-            self.adopt(&info.name, if info.endpoint.is_empty() { socket } else { info.endpoint.as_ref() })
+        let endpoint = if info.endpoint.is_empty() { socket } else { info.endpoint.as_ref() };
+        let speaks = |wanted: fn(&str) -> bool| info.versions.iter().any(|version| wanted(version));
+        let adopted = match info.kind.as_str() {
+            "DevicePlugin" if speaks(|own| own == VERSION) => self.adopt(&info.name, endpoint),
+            "CSIPlugin" if speaks(|own| own.trim_start_matches('v').starts_with("1.")) => {
+                let registered = context.storage.register(&info.name, endpoint, socket).await;
+                context.wake_users_of_storage();
+                registered.map_err(|error| Status::failed_precondition(error.to_string()))
+            }
+            kind => Err(Status::unimplemented(format!(
+                "only device plugins of {VERSION} and drivers of CSI 1 are supported, and not this {kind}"
+            ))),
         };
         let error = adopted.as_ref().err().map(|status| status.message().to_owned()).unwrap_or_default();
         let outcome = Outcome { is_registered: adopted.is_ok(), error };

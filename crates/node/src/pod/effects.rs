@@ -6,7 +6,7 @@ use std::{fmt::Display, fs::File, net::IpAddr, path::Path, sync::Arc};
 
 use keelson_api::core::v1::{Container, ObjectReference, Pod, PodSpec};
 use keelson_api::meta::v1::DeleteOptions;
-use keelson_api::{Served, Str, format_str};
+use keelson_api::{Served, Str, Time, format_str};
 use keelson_runtime::Resources;
 use keelson_volumes::{Fault, PodVolumes, Report};
 use tokio::sync::watch;
@@ -21,6 +21,8 @@ use crate::{blocking, logs};
 
 /// Between the stop signal and SIGKILL, however little of the grace period is left.
 const SHORTEST_GRACE: Duration = Duration::from_secs(2);
+/// For so long, a volume that is on its way is no cause for a warning.
+const QUIET_WAIT_SECONDS: i64 = 10;
 const MESSAGE_BYTES: usize = 4096;
 const MESSAGE_BYTES_PER_POD: usize = 12 * 1024;
 const LOG_MESSAGE_BYTES: usize = 2048;
@@ -70,7 +72,9 @@ impl Effects {
         created.map_err(|error| format!("cannot create {}: {error}", self.folders.root.display()))?;
         let report = self.volumes.update(&self.context.client, &self.pod, &self.context.allocatable()).await;
         // A pod on its way out may have lost its account or its namespace's contents already.
-        for Fault { volume, error, .. } in report.faults.iter().filter(|_| !self.pod.metadata.is_deleting()) {
+        let is_young = Time::now() < self.pod.metadata.creation_timestamp.plus_seconds(QUIET_WAIT_SECONDS);
+        let is_news = |fault: &&Fault| !(self.pod.metadata.is_deleting() || (fault.is_waiting && is_young));
+        for Fault { volume, error, .. } in report.faults.iter().filter(is_news) {
             self.warning(
                 None,
                 "FailedMount",
@@ -141,8 +145,7 @@ impl Effects {
         }
         self.context.release_allotment(&self.pod.metadata.uid);
         self.balance_tiers().await;
-        let volumes = self.volumes.clone();
-        blocking(move || volumes.remove()).await.map_err(|error| format!("cannot remove its volumes: {error}"))
+        self.volumes.remove().await.map_err(|error| format!("cannot remove its volumes: {error}"))
     }
 
     pub async fn remove(&self, sandboxes: Vec<String>, gone: bool) -> Result<(), String> {

@@ -7,7 +7,8 @@ use std::{io, path::Path};
 
 use keelson_api::Str;
 use keelson_api::core::v1::Container;
-use keelson_runtime::Mount;
+use keelson_api::core::v1::VolumeDevice;
+use keelson_runtime::{Device, Mount};
 use keelson_volumes::must_be_read_only;
 
 use super::Why;
@@ -41,6 +42,24 @@ impl Effects {
         Ok(images)
     }
 
+    pub fn devices(&self, container: &Container) -> Result<Vec<Device>, String> {
+        let device = |wanted: &VolumeDevice| {
+            let place = self
+                .pod
+                .spec
+                .volumes
+                .iter()
+                .find(|own| own.name == wanted.name)
+                .and_then(|own| self.volumes.place(own));
+            let place = place
+                .filter(|own| own.is_block)
+                .ok_or_else(|| format!("the volume {:?} does not have the volumeMode Block", wanted.name))?;
+            let permissions = if place.is_read_only { "r" } else { "rw" }.into();
+            Ok(Device { host_path: place.path, container_path: Path::new("/").join(&*wanted.device_path), permissions })
+        };
+        container.volume_devices.iter().map(device).collect()
+    }
+
     /// Blocks.
     pub fn mounts(&self, launch: &Launch, variables: &Variables, images: &VolumeImages) -> Result<Vec<Mount>, String> {
         let (container, runtime, mut mounts) = (&launch.container, &self.context.runtime_info, Vec::new());
@@ -60,7 +79,7 @@ impl Effects {
             mounts.push(config::mount(
                 wanted,
                 path.map_err(|error| error.to_string())?,
-                must_be_read_only(volume),
+                must_be_read_only(volume) || self.volumes.place(volume).is_some_and(|place| place.is_read_only),
                 runtime,
             ));
         }

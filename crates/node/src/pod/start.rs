@@ -131,7 +131,7 @@ impl Effects {
             stdin: container.stdin,
             stdin_once: container.stdin_once,
             tty: container.tty,
-            devices: Vec::new(),
+            devices: self.devices(container)?,
             pid_namespace_of: launch
                 .target
                 .clone()

@@ -46,7 +46,8 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(context: Arc<Context>, inbox: Arc<Inbox>, folders: PodFolders) -> Self {
-        let (pod, volumes) = (inbox.pod(), PodVolumes::new(&folders.root));
+        let pod = inbox.pod();
+        let volumes = PodVolumes::new(&folders.root, pod.metadata.uid.clone(), context.storage.clone());
         Self {
             memory: Memory {
                 start_time: pod.status.start_time.unwrap_or_else(Time::now),

@@ -62,8 +62,9 @@ impl Context {
         for container in running(&pod) {
             layers.push((container.name, self.runtime.written_bytes(&container.id).await.unwrap_or(0)));
         }
+        let volumes = PodVolumes::new(&folders.root, pod.metadata.uid.clone(), self.storage.clone());
         blocking(move || {
-            let (volumes, logs) = (PodVolumes::new(&folders.root), |name: &str| bytes_under(&folders.logs.join(name)));
+            let logs = |name: &str| bytes_under(&folders.logs.join(name));
             let on_disk = pod
                 .spec
                 .volumes

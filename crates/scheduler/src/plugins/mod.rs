@@ -16,11 +16,15 @@ mod resource_limits;
 mod taints;
 mod topology_spread;
 mod unenforced;
+mod volume_binding;
+mod volume_limits;
+mod volume_restrictions;
+mod volume_zone;
 
 use keelson_api::gates::Switch;
 
 use self::arguments::{none, read};
-use crate::plugin::Point::{Bind, Filter, PostFilter, PreEnqueue, QueueSort, Score};
+use crate::plugin::Point::{Bind, Filter, PostFilter, PreBind, PreEnqueue, QueueSort, Reserve, Score};
 use crate::plugin::{MAX_SCORE, Point};
 use crate::registry::{Factory, Registration};
 
@@ -29,7 +33,7 @@ const fn plugin(name: &'static str, points: &'static [Point], weight: u32, facto
 }
 
 /// The default profile, in order.
-pub const BUILT_IN: [Registration; 15] = [
+pub const BUILT_IN: [Registration; 19] = [
     plugin("PrioritySort", &[QueueSort], 0, none::<queueing::PrioritySort>),
     plugin("SchedulingGates", &[PreEnqueue], 0, none::<queueing::SchedulingGates>),
     plugin("UnenforcedConstraints", &[Filter], 0, none::<unenforced::UnenforcedConstraints>),
@@ -39,6 +43,10 @@ pub const BUILT_IN: [Registration; 15] = [
     plugin("NodeAffinity", &[Filter, Score], 2, read::<node_affinity::NodeAffinity>),
     plugin("NodePorts", &[Filter], 0, none::<node_ports::NodePorts>),
     plugin("NodeResourcesFit", &[Filter, Score], 1, read::<resource_fit::ResourceFit>),
+    plugin("VolumeRestrictions", &[Filter], 0, none::<volume_restrictions::VolumeRestrictions>),
+    plugin("NodeVolumeLimits", &[Filter], 0, none::<volume_limits::VolumeLimits>),
+    plugin("VolumeBinding", &[Filter, Reserve, PreBind], 0, read::<volume_binding::VolumeBinding>),
+    plugin("VolumeZone", &[Filter], 0, none::<volume_zone::VolumeZone>),
     plugin("PodTopologySpread", &[Filter, Score], 2, read::<topology_spread::TopologySpread>),
     plugin("InterPodAffinity", &[Filter, Score], 2, read::<pod_affinity::InterPodAffinity>),
     plugin("DefaultPreemption", &[PostFilter], 0, read::<preemption::DefaultPreemption>),
@@ -59,8 +67,7 @@ pub const GATED: [(Switch, Registration); 2] = [
 ];
 
 /// Plugins of Kubernetes that a configuration may name. `UnenforcedConstraints` holds back the pods that need them.
-pub const NOT_BUILT: [&str; 5] =
-    ["DynamicResources", "NodeVolumeLimits", "VolumeBinding", "VolumeRestrictions", "VolumeZone"];
+pub const NOT_BUILT: [&str; 1] = ["DynamicResources"];
 
 /// Scales scores so that the highest is [`MAX_SCORE`]. `None` if all are zero.
 fn highest_best(scores: impl Iterator<Item = i64>) -> Option<Vec<i64>> {

@@ -124,14 +124,8 @@ fn gated_and_foreign_pods_are_left_alone() {
 
 #[test]
 fn a_pod_that_needs_what_is_not_built_says_so() {
-    for (spec, name) in [
-        ("volumes: [{persistentVolumeClaim: {}}]", "persistent volume claims"),
-        ("volumes: [{ephemeral: {}}]", "ephemeral volume claims"),
-        ("resourceClaims: [{}]", "resource claims"),
-    ] {
-        let message = format!("p: this scheduler does not support {name} yet; do without, or set spec.nodeName.");
-        check([(vec![node("a", ""), pod("p", spec)], &message), (vec![node("b", "")], "")]);
-    }
+    let message = "p: this scheduler does not support resource claims yet; do without, or set spec.nodeName.";
+    check([(vec![node("a", ""), pod("p", "resourceClaims: [{}]")], message), (vec![node("b", "")], "")]);
 }
 
 #[test]

@@ -137,12 +137,12 @@ fn a_bad_configuration_is_refused_with_its_fault() {
 
 #[test]
 fn what_has_no_effect_is_warned_of() {
-    let plugins = "{preFilter: {disabled: [{name: NodePorts}]}, filter: {enabled: [{name: VolumeZone}], disabled: [{name: Nope}]}}";
+    let plugins = "{preFilter: {disabled: [{name: NodePorts}]}, filter: {enabled: [{name: DynamicResources}], disabled: [{name: Nope}]}}";
     let setup = configured(&registry(""), &format!("parallelism: 4, profiles: [{{plugins: {plugins}}}]")).unwrap();
     let expected = [
         "disabling NodePorts at preFilter alone has no effect",
         "parallelism has no effect",
-        "the plugin VolumeZone is not built yet; pods that have claims stay pending",
+        "the plugin DynamicResources is not built yet; pods that have resource claims stay pending",
         "there is no plugin Nope to disable",
     ];
     assert_eq!(setup.warnings, expected);
@@ -153,7 +153,7 @@ fn a_registered_plugin_takes_part_and_gets_its_reservations_back() {
     #[derive(Default)]
     struct OneSeat(parking_lot::Mutex<Option<Str>>);
     impl Plugin for OneSeat {
-        fn reserve(&self, candidate: &Candidate, _: &str) -> Result<(), Str> {
+        fn reserve(&self, candidate: &Candidate, _: &crate::Cluster, _: &str) -> Result<(), Str> {
             let name = &candidate.pod.metadata.name;
             if *self.0.lock().get_or_insert(name.clone()) == name { Ok(()) } else { Err("taken".into()) }
         }

@@ -38,6 +38,14 @@ impl Machine {
         self.path(name).display().to_string()
     }
 
+    /// Keelson runs the script in place of the program.
+    pub fn install(&self, program: &str, script: &str) {
+        fs::create_dir_all(self.path("bin")).unwrap();
+        // Written by another process, since one that has it open for writing while it forks makes it "busy".
+        let text = self.write("script", format!("#!/bin/sh\n{script}\n"));
+        run(Command::new("install").arg(text).arg(self.path("bin").join(program)));
+    }
+
     pub fn url(&self) -> String {
         format!("https://{}:6443", Lan::address(self.number))
     }
@@ -80,7 +88,10 @@ impl Machine {
             ]);
         }
         let _ = fs::remove_file(self.path("data/kubeconfig"));
-        self.keelson = Some(Daemon::start(&self.host, "keelson", &self.words(&[command], &flags)));
+        // Tests put stand-ins for the host's programs there.
+        let search = format!("PATH={}:{}", self.path("bin").display(), std::env::var("PATH").unwrap());
+        let words = [vec!["env".into(), search], self.words(&[command], &flags)].concat();
+        self.keelson = Some(Daemon::start(&self.host, "keelson", &words));
     }
 
     pub fn up(&mut self, flags: &[&str]) {

@@ -7,6 +7,7 @@ mod pods;
 mod policies;
 mod servers;
 mod services;
+mod storage;
 mod upstream;
 
 use std::collections::BTreeSet;

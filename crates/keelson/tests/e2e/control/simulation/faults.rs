@@ -49,6 +49,7 @@ impl Process {
                 other_dns: Vec::new(),
             },
             load_balancer: None,
+            has_local_class: false,
             root_ca_pem: "unused".into(),
             signer: None,
             sign_token: Arc::new(|_, _| Err("unused".into())),
