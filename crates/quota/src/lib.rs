@@ -10,7 +10,7 @@ use keelson_api::pod::ResourceList;
 use keelson_api::{Object, Resource, Time};
 
 pub use scopes::in_scope;
-pub use usage::{is_extended, lapses_at, measures, storage_class};
+pub use usage::{is_extended, lapses_at, measures};
 
 /// What `object` takes of the amounts that `hard` limits, under the scopes of `spec`. Zeros are left out.
 pub fn charge(

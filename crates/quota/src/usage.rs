@@ -55,11 +55,6 @@ pub fn lapses_at(object: &dyn Object) -> Option<Time> {
     Some(meta.deletion_timestamp?.plus_seconds(meta.deletion_grace_period_seconds?).plus_seconds(1))
 }
 
-pub fn storage_class(claim: &PersistentVolumeClaim) -> &str {
-    let annotated = claim.metadata.annotations.get("volume.beta.kubernetes.io/storage-class");
-    annotated.or(claim.spec.storage_class_name.as_ref()).map_or("", Str::as_str)
-}
-
 fn count(number: impl TryInto<i64>) -> Quantity {
     Quantity::from_units(number.try_into().unwrap_or(i64::MAX), QuantityFormat::Decimal)
 }
@@ -126,7 +121,7 @@ fn exposure(Service { spec, .. }: &Service, usage: &mut ResourceList) {
 fn storage(claim: &PersistentVolumeClaim, usage: &mut ResourceList) {
     let sizes = [&claim.spec.resources.requests, &claim.status.allocated_resources].map(|list| list.get("storage"));
     let size = sizes.into_iter().flatten().max().copied().unwrap_or_default();
-    let (size, class) = (Quantity::from_units(size.units(), size.format()), storage_class(claim));
+    let (size, class) = (Quantity::from_units(size.units(), size.format()), claim.class());
     usage.insert("requests.storage", size);
     if !class.is_empty() {
         usage.insert(format_str!("{class}{OF_STORAGE_CLASS}requests.storage"), size);

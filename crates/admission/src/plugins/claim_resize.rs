@@ -3,7 +3,6 @@
 use keelson_api::core::v1::PersistentVolumeClaim;
 use keelson_api::storage::v1::StorageClass;
 use keelson_api::{ApiResult, Object};
-use keelson_quota::storage_class;
 
 use super::Plugin;
 use crate::Request;
@@ -18,7 +17,7 @@ impl Plugin for ClaimResize {
         if old.status.phase != "Bound" {
             Err(request.forbidden("only a bound claim can be expanded"))
         } else if request
-            .get::<StorageClass>("", storage_class(old))
+            .get::<StorageClass>("", old.class())
             .is_none_or(|class| class.allow_volume_expansion != Some(true))
         {
             Err(request.forbidden("a claim can be expanded only if its StorageClass has allowVolumeExpansion: true"))

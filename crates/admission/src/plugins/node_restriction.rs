@@ -1,9 +1,10 @@
 //! A node changes only itself and its own pods, and cannot draw other work or credentials to itself.
 
 use keelson_api::authentication::v1::TokenRequest;
-use keelson_api::core::v1::{Node, PersistentVolumeClaim, Pod};
+use keelson_api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod, Volume};
 use keelson_api::policy::v1::Eviction;
-use keelson_api::{ApiResult, Object};
+use keelson_api::storage::v1::CSIDriver;
+use keelson_api::{ApiResult, Object, Str};
 
 use super::Plugin;
 use crate::{Operation, Request};
@@ -102,6 +103,25 @@ fn check_token(request: &Request<'_>, own: &str, token: &TokenRequest) -> Verdic
     let pod =
         pod.filter(|pod| pod.spec.node_name == own).ok_or("may only get tokens that are bound to its own pods")?;
     let projected = || pod.spec.projections().flat_map(|part| &part.service_account_token);
-    let is_wanted = token.spec.audiences.iter().all(|audience| projected().any(|part| part.audience == audience));
-    holds(is_wanted, "may only get tokens for the audiences that the pod asks for")
+    let driver = |volume: &Volume| match pod.claim_for(volume) {
+        Some(name) => {
+            let claim = request.cluster.get::<PersistentVolumeClaim>(request.namespace, &name)?;
+            let bound = request.cluster.get::<PersistentVolume>("", &claim.spec.volume_name)?;
+            request.cluster.get::<CSIDriver>("", &bound.spec.persistent_volume_source.csi.as_ref()?.driver)
+        }
+        None => request.cluster.get("", &volume.volume_source.csi.as_ref()?.driver),
+    };
+    let is_wanted = |audience: &Str| {
+        projected().any(|part| part.audience == audience)
+            || pod
+                .spec
+                .volumes
+                .iter()
+                .filter_map(driver)
+                .any(|own| own.spec.token_requests.iter().any(|own| own.audience == audience))
+    };
+    holds(
+        token.spec.audiences.iter().all(is_wanted),
+        "may only get tokens for the audiences that the pod or its drivers ask for",
+    )
 }

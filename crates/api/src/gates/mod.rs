@@ -3,7 +3,7 @@
 mod fixed;
 mod table;
 
-use table::{GATES, Gate, Progress, State};
+use table::{GATES, Gate, State};
 
 /// The gates that can really be turned on and off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +33,7 @@ pub struct GateRow {
     pub name: &'static str,
     /// `ALPHA`, `BETA`, `GA` or `DEPRECATED`.
     pub stage: &'static str,
-    /// `always on`, `switch`, `replaced` or `not built`.
+    /// `always on`, `switch` or `replaced`.
     pub state: &'static str,
     pub enabled: bool,
     pub capability: &'static str,
@@ -92,12 +92,10 @@ impl FeatureGates {
             State::Always => {}
             State::Optional(switch, ..) => self.set(switch, value),
             State::Replaced => {
-                let caveat = if gate.progress == Progress::Built { "" } else { " (not built yet)" };
-                return Ok(Some(format!("the feature gate {name} has no effect: {}{caveat}", gate.capability)));
+                return Ok(Some(format!("the feature gate {name} has no effect: {}", gate.capability)));
             }
         }
-        Ok((gate.progress == Progress::Unbuilt)
-            .then(|| format!("the feature gate {name} names something that is not built yet: {}", gate.capability)))
+        Ok(None)
     }
 
     fn set(&mut self, switch: Switch, on: bool) {
@@ -108,7 +106,7 @@ impl FeatureGates {
         self.switches & 1 << switch as u32 != 0
     }
 
-    /// Whether the named gate is in force. One that is unknown, replaced or not built is not.
+    /// Whether the named gate is in force. One that is unknown or replaced is not.
     pub fn enabled(&self, name: &str) -> bool {
         own_gate(name).map_or_else(|| fixed_default(name) == Some(true), |gate| self.row(gate).enabled)
     }
@@ -126,9 +124,7 @@ impl FeatureGates {
             State::Optional(switch, stage, _) => (stage, "switch", self.is_on(switch)),
             State::Replaced => ("DEPRECATED", "replaced", false),
         };
-        let built = gate.progress == Progress::Built;
-        let state = if built { state } else { "not built" };
-        GateRow { name: gate.name, stage, state, enabled: on && built, capability: gate.capability }
+        GateRow { name: gate.name, stage, state, enabled: on, capability: gate.capability }
     }
 }
 
@@ -201,10 +197,10 @@ mod tests {
     }
 
     #[test]
-    fn replaced_and_unbuilt_gates_say_so() {
+    fn replaced_gates_say_so() {
         for gate in GATES {
             let (gates, warnings) = FeatureGates::parse(&format!("{}=true", gate.name)).unwrap();
-            let works = gate.progress == Progress::Built && !matches!(gate.state, State::Replaced);
+            let works = !matches!(gate.state, State::Replaced);
             assert_eq!(gates.enabled(gate.name), works, "{}", gate.name);
             assert_eq!(warnings.concat().contains(gate.capability), !works, "{}", gate.name);
         }

@@ -5,6 +5,7 @@ mod neighbours;
 mod preemption;
 mod profiles;
 mod random;
+mod volumes;
 
 use std::{sync::Arc, time::Duration};
 

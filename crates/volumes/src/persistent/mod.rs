@@ -225,13 +225,15 @@ impl Storage {
 
     /// Does nothing while a pod uses the disk.
     async fn let_go(&self, id: &Str) -> Result<()> {
-        let recorded = self.ledger.disk(id);
-        let key = recorded.as_ref().ok().and_then(Option::as_ref).map_or_else(|| id.clone(), Disk::turn);
+        let turn_of = |disk: Option<&Disk>| disk.map_or_else(|| id.clone(), Disk::turn);
+        let key = turn_of(self.ledger.disk(id).ok().flatten().as_ref());
         let _turn = self.turn(&key).await;
+        let recorded = self.ledger.disk(id);
         if self.ledger.is_used(id) {
             return Ok(());
         }
-        match self.ledger.disk(id)?.map(Arc::new) {
+        match recorded?.map(Arc::new) {
+            Some(disk) if turn_of(Some(&disk)) != key => return Err(Error::new("a pod has used it meanwhile")),
             Some(disk) if disk.csi().is_some() => self.unstage(&disk).await?,
             Some(disk) => self.on_host(&disk, |host| host.unstage()).await?,
             None => {}
