@@ -1,7 +1,6 @@
 # Clusters with a node, and the tests that make namespaces, need root.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=HOME,PATH,TEST_RUNTIME,UPSTREAM_ROLES,SIMULATION_SEEDS)
-AS_ROOT := $(if $(SUDO),--config 'target."cfg(unix)".runner = "$(SUDO)"')
-CARGO_TEST := cargo test --locked $(AS_ROOT)
+CARGO_TEST := cargo test --locked $(if $(SUDO),--config 'target."cfg(unix)".runner = "$(SUDO)"')
 E2E := $(CARGO_TEST) --workspace --test e2e
 KEELSON := $(CURDIR)/target/release/keelson
 IMAGE := target/hello-image.tar
@@ -52,8 +51,9 @@ test-swap: setup ## Swap roles with Kubernetes' own components, the kubelet and 
 test-simulation: setup ## Drive the controllers through faults, with many more seeds
 	SIMULATION_SEEDS=$${SIMULATION_SEEDS:-0..50} $(E2E) control::simulation
 
-bench: setup ## Run the benchmarks
-	cargo bench --locked $(AS_ROOT) --workspace --bench '*'
+bench: build ## Run the benchmarks that need no cluster of yours
+	$(SUDO) target/release/keelson-bench services $(KEELSON)
+	cargo bench --locked --workspace --bench '*'
 
 lint: setup ## Check formatting and lints
 	@scripts/setup shellcheck

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use keelson_api::core::v1::{PersistentVolumeClaim, Pod, PodSpec, Service};
 use keelson_api::pod::ResourceList;
 use keelson_api::resource::v1::ResourceClaim;
-use keelson_api::{Object, Quantity, QuantityFormat, Resource, Str, Time, format_str};
+use keelson_api::{Object, Quantity, QuantityFormat, Resource, Time, format_str};
 
 use crate::add;
 

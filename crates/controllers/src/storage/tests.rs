@@ -107,9 +107,9 @@ fn a_volume_is_released_only_once_its_claim_is_certainly_gone() {
 
 #[test]
 fn a_local_volume_follows_its_class_and_is_refused_with_a_cause() {
-    let nodes = [object::<Node>("n", "", "status: {nodeInfo: {kubeletVersion: v1+keelson}}")];
+    let nodes = [object::<Node>("a", "", "status: {nodeInfo: {kubeletVersion: v1+keelson}}")];
     let make = |class: &str, spec: &str| {
-        let claim = claim("annotations: {volume.kubernetes.io/selected-node: n}", spec);
+        let claim = claim("annotations: {volume.kubernetes.io/selected-node: a}", spec);
         local::new_volume(&claim, &object("class", "", class), None, &nodes)
             .map(|own| own.spec.persistent_volume_reclaim_policy)
     };
