@@ -135,6 +135,11 @@ pub trait Struct: Send + Sync {
     /// `index` is a position in `info().fields`.
     fn field(&self, index: usize) -> &dyn Reflect;
     fn field_mut(&mut self, index: usize) -> &mut dyn Reflect;
+
+    /// A bit for each field that is known to be zero. Most are, and one call spares a visit to each.
+    fn zeros(&self) -> u64 {
+        0
+    }
 }
 
 pub trait List {
@@ -151,6 +156,37 @@ pub trait Mapping {
     fn push_default(&mut self, key: Str) -> &mut dyn Reflect;
     /// Orders the entries. Of those with one key the last stays, and such keys are returned.
     fn settle(&mut self) -> Vec<Str>;
+}
+
+impl PartialEq for View<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        match (*self, *other) {
+            (Self::Absent, Self::Absent) => true,
+            (Self::Bool(one), Self::Bool(other)) => one == other,
+            (Self::Int(one), Self::Int(other)) => one == other,
+            (Self::Float(one), Self::Float(other)) => one == other,
+            (Self::Str(one), Self::Str(other)) => one == other,
+            (Self::Bytes(one), Self::Bytes(other)) => one == other,
+            (Self::Time(one), Self::Time(other)) => one == other,
+            (Self::MicroTime(one), Self::MicroTime(other)) => one == other,
+            (Self::Quantity(one), Self::Quantity(other)) => one == other,
+            (Self::IntOrString(one), Self::IntOrString(other)) => one == other,
+            (Self::Raw(one), Self::Raw(other)) => one == other,
+            (Self::Struct(one), Self::Struct(other)) => {
+                let zeros = one.zeros();
+                let mut set = (0..one.info().fields.len()).filter(|index| zeros >> index & 1 == 0);
+                std::ptr::eq(one.info(), other.info())
+                    && zeros == other.zeros()
+                    && set.all(|index| one.field(index).view() == other.field(index).view())
+            }
+            (Self::List(one), Self::List(other)) => one.items().map(Reflect::view).eq(other.items().map(Reflect::view)),
+            (Self::Map(one), Self::Map(other)) => {
+                let [one, other] = [one, other].map(|map| map.entries().map(|(key, value)| (key, value.view())));
+                one.eq(other)
+            }
+            _ => false,
+        }
+    }
 }
 
 impl<'a> dyn List + 'a {
@@ -187,13 +223,24 @@ impl_scalar! {
     i32, Int32, |value| View::Int(i64::from(*value));
     i64, Int64, |value| View::Int(*value);
     f64, Float, |value| View::Float(*value);
-    Str, Str, |value| View::Str(value);
     ByteString, Bytes, |value| View::Bytes(&value.0);
     Time, Time, |value| View::Time(*value);
     MicroTime, MicroTime, |value| View::MicroTime(*value);
     Quantity, Quantity, |value| View::Quantity(value);
     IntOrString, IntOrString, |value| View::IntOrString(value);
     RawJson, Raw, |value| View::Raw(value);
+}
+
+impl Reflect for Str {
+    fn view(&self) -> View<'_> {
+        View::Str(self)
+    }
+    fn slot(&mut self) -> Slot<'_> {
+        Slot::Str(self)
+    }
+    fn is_zero(&self) -> bool {
+        self.is_empty()
+    }
 }
 
 impl<T: Reflect + Default> Reflect for Option<T> {
@@ -307,6 +354,9 @@ macro_rules! impl_struct {
             }
             fn field_mut(&mut self, index: usize) -> &mut dyn Reflect {
                 match index { $($index => &mut self.$field,)* _ => no_such_field() }
+            }
+            fn zeros(&self) -> u64 {
+                0 $(| u64::from(Reflect::is_zero(&self.$field)) << $index)*
             }
         }
     };

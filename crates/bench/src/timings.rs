@@ -41,7 +41,7 @@ impl Timings {
         for (what, Calls { mut times, failures }) in std::mem::take(&mut *self.0.lock()) {
             let (count, [usual, slow]) = (times.len(), [50, 99].map(|percent| percentile(&mut times, percent)));
             println!(
-                "{what:16}{count:9}{:10.0}{usual:10.1?}{slow:10.1?}{failures:8}",
+                "{what:16}{count:9}{:10.0}{usual:>10.1?}{slow:>10.1?}{failures:8}",
                 count as f64 / period.as_secs_f64()
             );
         }

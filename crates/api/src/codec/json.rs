@@ -5,21 +5,9 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::Value;
 
 pub use super::json_reader::{Remarks, read, read_value};
-use crate::reflect::{Struct, View};
+pub use super::json_writer::{write, write_item};
+use crate::reflect::{FieldInfo, Struct, View};
 use crate::{DecodeError, IntOrString};
-
-pub fn write(out: &mut Vec<u8>, message: &dyn Struct) {
-    write_serialized(out, Encoded { message, omitted: &[] });
-}
-
-/// Writes an item of a list, which names its kind only once.
-pub fn write_item(out: &mut Vec<u8>, message: &dyn Struct) {
-    write_serialized(out, Encoded { message, omitted: &["kind", "apiVersion"] });
-}
-
-fn write_serialized(out: &mut Vec<u8>, value: Encoded<'_>) {
-    serde_json::to_writer(out, &value).expect("every key is a string, and a vector takes every byte");
-}
 
 pub fn to_vec(message: &dyn Struct) -> Vec<u8> {
     let mut out = Vec::with_capacity(1024);
@@ -51,6 +39,16 @@ pub fn from_value<T: Struct + Default>(value: &Value) -> Result<T, DecodeError> 
     read_value(&mut message, value).map(|_| message)
 }
 
+pub(super) fn shown_fields<'a>(
+    message: &'a dyn Struct,
+    omitted: &[&str],
+) -> impl Iterator<Item = (&'static FieldInfo, View<'a>)> {
+    let (fields, zeros) = (message.info().fields.iter().enumerate(), message.zeros());
+    fields
+        .filter(move |(index, field)| !(field.omit_empty && zeros >> index & 1 == 1 || omitted.contains(&field.name)))
+        .map(move |(index, field)| (field, message.field(index).view()))
+}
+
 #[derive(Clone, Copy)]
 struct Encoded<'a> {
     message: &'a dyn Struct,
@@ -59,12 +57,8 @@ struct Encoded<'a> {
 
 impl Encoded<'_> {
     fn write_fields<M: SerializeMap>(self, map: &mut M) -> Result<(), M::Error> {
-        for (index, field) in self.message.info().fields.iter().enumerate() {
-            let value = self.message.field(index);
-            if (field.omit_empty && value.is_zero()) || self.omitted.contains(&field.name) {
-                continue;
-            }
-            match value.view() {
+        for (field, view) in shown_fields(self.message, self.omitted) {
+            match view {
                 View::Struct(message) if field.name.is_empty() => Encoded { message, ..self }.write_fields(map)?,
                 View::Map(members) if field.name.is_empty() => {
                     let mut wanted = members.entries().filter(|(name, _)| !self.omitted.contains(name));

@@ -2,6 +2,7 @@
 
 pub mod json;
 mod json_reader;
+mod json_writer;
 pub mod protobuf;
 mod protobuf_reader;
 pub mod yaml;

@@ -60,6 +60,8 @@ fn every_type_survives_every_encoding() {
 
         let [mut from_wire, mut from_value, mut from_yaml] = [(); 3].map(|()| (info.create)());
         protobuf::read(&mut *from_wire, &wire).unwrap();
+        let from_text: serde_json::Value = serde_json::from_slice(&json::to_vec(&*original)).unwrap();
+        assert_eq!(from_text, json::to_value(&*original), "{}", info.name);
         json::read_value(&mut *from_value, &json::to_value(&*original)).unwrap();
         let as_yaml = yaml::from_value(&json::to_value(&*original)).unwrap();
         json::read(&mut *from_yaml, yaml::to_json(as_yaml.as_bytes()).unwrap().as_bytes()).unwrap();

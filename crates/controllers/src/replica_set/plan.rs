@@ -27,7 +27,8 @@ pub fn failure_reason(set: &impl Replicated, pods: &[Arc<Pod>]) -> &'static str 
 }
 
 pub fn scale(set: &impl Replicated, pods: &[Arc<Pod>], sibling_pods: impl FnOnce() -> Vec<Arc<Pod>>) -> Plan {
-    let difference = wanted(set).abs_diff(pods.len()).min(BURST);
+    // Each pass reads every pod, so a large set takes larger steps.
+    let difference = wanted(set).abs_diff(pods.len()).min(BURST.max(pods.len() / 8));
     match set.template().filter(|_| difference > 0 && !set.meta().is_deleting()) {
         None => Plan::default(),
         Some(template) if pods.len() < wanted(set) => {

@@ -188,6 +188,15 @@ pub struct Placed<'a> {
 }
 
 impl<'a> Placed<'a> {
+    pub fn count_on(self, node: &NodeInfo) -> i64 {
+        self.counts.get(&node.slot).map_or(0, |&count| count as i64)
+    }
+
+    /// On how many nodes.
+    pub fn breadth(self) -> usize {
+        self.counts.len()
+    }
+
     pub fn nodes(self) -> impl Iterator<Item = (&'a NodeInfo, i64)> {
         self.counts.iter().map(|(&slot, &count)| (&self.slots[slot], count as i64))
     }

@@ -14,6 +14,7 @@ struct Topology {
     /// By slot.
     domains: Vec<Option<u32>>,
     size: usize,
+    is_per_node: bool,
 }
 
 /// By label. Each is worked out when it is first needed, and kept until a node's labels change.
@@ -35,6 +36,11 @@ impl Tally {
     /// The position of the node's sum. `None` if it lacks the label.
     pub fn domain(&self, node: &NodeInfo) -> Option<usize> {
         self.topology.domains.get(node.slot)?.map(|domain| domain as usize)
+    }
+
+    /// Whether no two nodes share a sum.
+    pub fn is_per_node(&self) -> bool {
+        self.topology.is_per_node
     }
 
     pub fn at(&self, node: &NodeInfo) -> Option<i64> {
@@ -64,7 +70,8 @@ impl Cluster {
                 domains[info.slot] =
                     info.node.metadata.labels.get(label).map(|value| *numbers.entry(value).or_insert(next));
             }
-            Arc::new(Topology { domains, size: numbers.len() })
+            let is_per_node = domains.iter().flatten().count() == numbers.len();
+            Arc::new(Topology { domains, size: numbers.len(), is_per_node })
         });
         Tally { sums: vec![0; topology.size], topology: topology.clone() }
     }

@@ -12,6 +12,8 @@ use crate::{Candidate, Changes, Cluster, Family, Filter, MAX_SCORE, NodeInfo, Pe
 
 const HARD: &str = "DoNotSchedule";
 const SOFT: &str = "ScheduleAnyway";
+/// What it costs to look up one node's count, in steps of a walk over all of them.
+const LOOKUP_COST: usize = 2;
 /// Each with its skew.
 const SYSTEM_DEFAULTS: [(&str, i32); 2] = [("kubernetes.io/hostname", 3), ("topology.kubernetes.io/zone", 5)];
 
@@ -98,7 +100,9 @@ impl TopologySpread {
         system.chain(listed.map(|Api(one)| one.clone())).collect()
     }
 
-    fn spreads<'a>(&self, pod: &'a Pod, cluster: &'a Cluster, when: &str) -> Option<Spreads<'a>> {
+    /// With `offered`, the constraints are the soft ones, and only the sums at those nodes are sure to be counted.
+    fn spreads<'a>(&self, pod: &'a Pod, cluster: &'a Cluster, offered: Option<&[&NodeInfo]>) -> Option<Spreads<'a>> {
+        let when = if offered.is_some() { SOFT } else { HARD };
         let own = &pod.spec.topology_spread_constraints;
         let constraints = if own.is_empty() {
             self.defaults(when)
@@ -123,8 +127,16 @@ impl TopologySpread {
         for at in 0..spreads.all.len() {
             let spread = &spreads.all[at];
             let mut tally = cluster.tally(&spread.constraint.topology_key);
-            let staying = cluster.find(&spread.peers).filter(|placed| !placed.family.is_deleting);
-            tally.add(staying.flat_map(|placed| placed.nodes()).filter(|(info, _)| spreads.counts(spread, info)));
+            if tally.sums.is_empty() {
+                continue;
+            }
+            let counts = |(info, _): &(&NodeInfo, i64)| spreads.counts(spread, info);
+            for placed in cluster.find(&spread.peers).filter(|placed| !placed.family.is_deleting) {
+                match offered.filter(|nodes| tally.is_per_node() && nodes.len() * LOOKUP_COST < placed.breadth()) {
+                    Some(nodes) => tally.add(nodes.iter().map(|&info| (info, placed.count_on(info))).filter(counts)),
+                    None => tally.add(placed.nodes().filter(counts)),
+                }
+            }
             spreads.all[at].tally = tally;
         }
         Some(spreads)
@@ -191,7 +203,7 @@ impl Spreads<'_> {
 
 impl Plugin for TopologySpread {
     fn filter<'a>(&'a self, candidate: &'a Candidate, cluster: &'a Cluster) -> Result<Option<Filter<'a>>, Str> {
-        let Some(spreads) = self.spreads(&candidate.pod, cluster, HARD) else { return Ok(None) };
+        let Some(spreads) = self.spreads(&candidate.pod, cluster, None) else { return Ok(None) };
         let prepare =
             |spread: &Spread| (spreads.emptiest(spread), spread.peers.include(&candidate.resident.family, cluster));
         let prepared: Vec<_> = spreads.all.iter().map(prepare).collect();
@@ -206,7 +218,7 @@ impl Plugin for TopologySpread {
     }
 
     fn score(&self, candidate: &Candidate, cluster: &Cluster, nodes: &[&NodeInfo]) -> Option<Vec<i64>> {
-        let spreads = self.spreads(&candidate.pod, cluster, SOFT)?;
+        let spreads = self.spreads(&candidate.pod, cluster, Some(nodes))?;
         let mut crowding: Vec<Option<f64>> = nodes.iter().map(|info| spreads.has_labels(info).then_some(0.0)).collect();
         for Spread { constraint, tally, .. } in &spreads.all {
             let mut is_offered = vec![false; tally.sums.len()];

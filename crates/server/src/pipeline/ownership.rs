@@ -21,10 +21,18 @@ pub(super) fn record_update(call: &Call, old: Option<&dyn Object>, new: &mut dyn
     let ignored = ignored(call);
     let mut omitted = vec!["managedFields"];
     omitted.extend(ignored.iter().map(String::as_str).filter(|path| matches!(*path, "spec" | "status")));
+    omitted.extend(old.into_iter().flat_map(|old| unchanged_parts(old, new)));
     let live = old.map_or(Cow::Borrowed(call.endpoint.zero()), |old| Cow::Owned(json::to_value_without(old, &omitted)));
     let (schema, sent) = (call.endpoint.schema(), json::to_value_without(new, &omitted));
     let entries = keelson_merge::track_update(schema, &live, &sent, &entries, &writer(call), &as_strs(&ignored));
     new.meta_mut().managed_fields = write(entries);
+}
+
+/// Most updates leave the spec or the status alone, and what did not change has no new owner.
+fn unchanged_parts<'a>(old: &dyn Object, new: &dyn Object) -> impl Iterator<Item = &'a str> {
+    let fields = old.info().fields.iter().enumerate().filter(|_| std::ptr::eq(old.info(), new.info()));
+    let parts = fields.filter(|(_, field)| matches!(field.name, "spec" | "status"));
+    parts.filter(|(index, _)| old.field(*index).view() == new.field(*index).view()).map(|(_, field)| field.name)
 }
 
 /// Server-side apply.
