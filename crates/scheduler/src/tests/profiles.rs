@@ -95,7 +95,7 @@ fn a_gate_or_a_profile_turns_on_the_plugins_that_are_off() {
     check_with(profile("plugins: {score: {enabled: [{name: NodeResourceLimits}]}}"), limited("p on large"));
 
     let attaching = |expected| {
-        let (nodes, disk) = (three_nodes().0, "volumes: [{iscsi: {}}]");
+        let (nodes, disk) = (three_nodes().0, "volumes: [{iscsi: {readOnly: true}}]");
         let holders = ["empty", "busy"].map(|node| pod(&format!("on-{node}"), &format!("nodeName: {node}, {disk}")));
         [(nodes.into_iter().chain(holders).chain([pod("p", disk)]).collect(), expected)]
     };

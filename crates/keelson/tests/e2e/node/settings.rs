@@ -42,11 +42,7 @@ fn the_security_context_is_enforced_or_the_pod_does_not_start() {
 
         for (name, spec, words) in [
             ("selinux", "securityContext: {seLinuxOptions: {level: s0}}", "SELinux"),
-            (
-                "claim",
-                "nodeName: node-1, volumes: [{name: v, persistentVolumeClaim: {claimName: c}}]",
-                "persistentVolumeClaim",
-            ),
+            ("cloud", "volumes: [{name: v, gcePersistentDisk: {pdName: d}}]", "gcePersistentDisk"),
             ("root", "securityContext: {runAsNonRoot: true}", "will run as root"),
         ] {
             node.create(name, &[container("app", IDLE, "")], spec);
