@@ -121,6 +121,11 @@ fn make_cgroups(name: &OsStr) -> Vec<PathBuf> {
         if !parent.exists() {
             continue;
         }
+        if inside_host() && parent == top {
+            let offered = fs::read_to_string(top.join("cgroup.controllers")).expect("read the controllers");
+            let all: String = offered.split_whitespace().map(|controller| format!("+{controller} ")).collect();
+            fs::write(top.join("cgroup.subtree_control"), all).expect("hand the controllers to a host within a host");
+        }
         let group = parent.join(name);
         fs::create_dir(&group).expect("make the host's cgroup");
         if controllers.contains("cpuset") {
