@@ -39,6 +39,7 @@ pub use error::{ApiError, ApiResult};
 pub use generated::*;
 pub use metadata::ObjectKey;
 pub use object::{Kind, Object, Served, Shared};
+pub use pod_references::CONFIG_DIGESTS;
 pub use selector::{FieldSelector, Selector, SelectorError};
 pub use served::{BuiltIn, Resource, Subresource};
 pub use value::{ByteString, IntOrString, Map, MicroTime, Quantity, QuantityError, QuantityFormat, RawJson, Time};

@@ -3,6 +3,9 @@
 use crate::Str;
 use crate::core::v1::{EnvFromSource, EnvVar, EnvVarSource, Pod, PodSpec, VolumeProjection, VolumeSource};
 
+/// On a workload that restarts when its configuration changes: what its ConfigMaps and Secrets held when last seen.
+pub const CONFIG_DIGESTS: &str = "keelson.internal/config-digests";
+
 impl PodSpec {
     /// The Secrets that its volumes and variables read. Pull secrets are apart.
     pub fn mounted_secrets(&self) -> impl Iterator<Item = &Str> {

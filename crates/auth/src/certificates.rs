@@ -52,18 +52,18 @@ impl ClientCertificates {
         Ok(config)
     }
 
+    /// Also for a certificate that has expired, which the caller must check.
     pub fn identify(&self, chain: &[CertificateDer<'_>]) -> Option<CertifiedUser> {
         let (leaf, intermediates) = chain.split_first()?;
-        self.0.verify_client_cert(leaf, intermediates, UnixTime::now()).ok()?;
         let (_, certificate) = x509_parser::parse_x509_certificate(leaf).ok()?;
+        let expires = Time::from_unix(certificate.validity().not_after.timestamp());
+        let since_epoch = std::time::Duration::from_secs(expires.min(Time::now()).unix().try_into().ok()?);
+        self.0.verify_client_cert(leaf, intermediates, UnixTime::since_unix_epoch(since_epoch)).ok()?;
         let (name, groups) = identity_in(certificate.subject()).ok().filter(|(name, _)| !name.is_empty())?;
         let mut user = User::authenticated(name, &groups);
         let fingerprint = keelson_api::names::digest(leaf);
         user.extra.insert("authentication.kubernetes.io/credential-id", [format!("X509SHA256={fingerprint}").into()]);
-        Some(CertifiedUser {
-            user: user.into(),
-            expires: Time::from_unix(certificate.validity().not_after.timestamp()),
-        })
+        Some(CertifiedUser { user: user.into(), expires })
     }
 }
 

@@ -1,6 +1,7 @@
 //! A local, indexed copy of one resource.
 
 use std::collections::{BTreeMap, HashMap};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{marker::PhantomData, sync::Arc};
 
 use keelson_api::{Object, ObjectKey, Shared, Str};
@@ -36,7 +37,8 @@ struct IndexState {
 
 impl IndexState {
     fn update(&mut self, key: &ObjectKey, old: Option<&Shared>, new: Option<&Shared>) {
-        let values = |object: Option<&Shared>| object.map(|object| (self.indexer)(&**object)).unwrap_or_default();
+        let index = |object: &Shared| catch_unwind(AssertUnwindSafe(|| (self.indexer)(&**object))).ok();
+        let values = |object: Option<&Shared>| object.and_then(index).unwrap_or_default();
         let (before, after) = (values(old), values(new));
         let place = |list: &[Shared]| list.binary_search_by(|held| held.meta().key().cmp(key));
         for value in before.iter().filter(|value| !after.contains(value)) {
@@ -154,7 +156,8 @@ fn announce(handlers: &[Handler], old: Option<&Shared>, new: Option<&Shared>) {
         announce(handlers, old, None);
         announce(handlers, None, new);
     } else {
-        handlers.iter().for_each(|handler| handler(old, new));
+        // One component's panic, which has been logged, must not freeze the cache for all.
+        handlers.iter().for_each(|handler| drop(catch_unwind(AssertUnwindSafe(|| handler(old, new)))));
     }
 }
 
@@ -262,6 +265,17 @@ mod tests {
               spec: {{nodeName: {node}}}}}"
         );
         Arc::new(keelson_api::yaml::parse::<Pod>(&text).unwrap())
+    }
+
+    #[test]
+    fn a_panic_in_one_handler_or_index_stops_no_other() {
+        let cache: Cache<Pod> = Cache(Arc::new(Contents::new()), PhantomData);
+        let (seen, _) = (Arc::new(Mutex::new(0)), cache.index("faulty", |_| panic!("on purpose")));
+        let count = seen.clone();
+        cache.on_change(|_, _| panic!("on purpose"));
+        cache.on_change(move |_, _| *count.lock() += 1);
+        cache.0.apply(vec![WatchEvent::Added(pod("a", "a1", 1, "n")), WatchEvent::Added(pod("b", "b1", 2, "n"))]);
+        assert_eq!((*seen.lock(), cache.all().len()), (2, 2));
     }
 
     #[tokio::test]

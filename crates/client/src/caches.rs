@@ -83,6 +83,11 @@ impl Caches {
         Cache(self.contents(Scope::whole(resource)), PhantomData)
     }
 
+    /// An empty namespace stands for all.
+    pub fn in_namespace(&self, resource: &Resource, namespace: &str) -> Cache<dyn Object> {
+        Cache(self.contents(Scope { namespace: namespace.into(), ..Scope::whole(resource) }), PhantomData)
+    }
+
     /// The cache of the whole resource, if something has started it.
     pub fn started(&self, resource: &Resource) -> Option<Cache<dyn Object>> {
         self.started_for(&Scope::whole(resource))

@@ -3,6 +3,8 @@
 mod cache;
 mod caches;
 mod client;
+pub mod clock;
+mod containment;
 mod election;
 mod events;
 mod memento;
@@ -13,6 +15,7 @@ mod transport;
 pub use cache::{Cache, Cached, Index};
 pub use caches::Caches;
 pub use client::Client;
+pub use containment::contained;
 pub use election::{Election, Sightings};
 pub use events::Recorder;
 pub use queue::WorkQueue;

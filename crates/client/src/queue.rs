@@ -72,6 +72,11 @@ impl<K: Clone + Ord + Hash> State<K> {
         self.timers.first().map(|(when, _)| *when)
     }
 
+    fn fire_all_timers(&mut self) {
+        self.due.clear();
+        std::mem::take(&mut self.timers).into_iter().for_each(|(_, key)| self.add(key));
+    }
+
     fn start(&mut self) -> Option<K> {
         let key = self.ready.pop_front()?;
         self.wanted.remove(&key);
@@ -117,7 +122,7 @@ impl<K: Clone + Ord + Hash + Debug + Send + 'static> WorkQueue<K> {
         F: Future<Output = ApiResult<()>> + Send + 'static,
     {
         let (state, changed) = &*self.0;
-        let (mut tasks, mut keys) = (JoinSet::new(), HashMap::new());
+        let (mut tasks, mut keys, mut jumps) = (JoinSet::new(), HashMap::new(), crate::clock::jumps());
         loop {
             let next_timer = state.lock().fire_timers();
             while tasks.len() < concurrency {
@@ -126,6 +131,8 @@ impl<K: Clone + Ord + Hash + Debug + Send + 'static> WorkQueue<K> {
             }
             tokio::select! {
                 () = changed.notified() => {}
+                // Most delays stand for a time of day, and a key that runs early is only planned again.
+                _ = jumps.changed() => state.lock().fire_all_timers(),
                 () = sleep_until(next_timer.unwrap_or_else(Instant::now)), if next_timer.is_some() => {}
                 Some(joined) = tasks.join_next_with_id() => {
                     let (id, outcome) = joined.unwrap_or_else(|panic| (panic.id(), Err(ApiError::internal(panic))));

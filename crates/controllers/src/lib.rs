@@ -6,6 +6,7 @@ mod autoscaler;
 mod catalog;
 mod certificates;
 mod cluster_network;
+mod config_restart;
 mod cron_job;
 mod daemon_set;
 mod deployment;
@@ -40,17 +41,18 @@ mod storage_protection;
 mod testing;
 mod token_secrets;
 
-pub use self::ownership::Dependents;
-use std::time::Duration;
+use std::{pin::Pin, sync::Arc, time::Duration};
 
+use keelson_api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
+use keelson_api::core::v1::ReplicationController;
 use keelson_api::network_settings::NetworkSettings;
-use keelson_api::{apps::v1::ReplicaSet, core::v1::ReplicationController};
-use keelson_client::{Caches, Client};
+use keelson_client::{Caches, Client, contained};
 use tokio::task::JoinSet;
 
 use crate::catalog::Catalog;
 pub use crate::certificates::Signer;
 use crate::executor::Executor;
+pub use crate::ownership::Dependents;
 pub use crate::token_secrets::SignToken;
 
 #[derive(Clone)]
@@ -71,54 +73,75 @@ pub struct Config {
 
 /// Runs every controller until the future is dropped. `connect` gives a client under the named controller's identity.
 pub async fn run(config: Config, connect: impl Fn(&str) -> Client, caches: Caches) {
-    let executor = |name| Executor::new(name, connect(name), caches.clone());
     let catalog = Catalog::new(caches.clone());
-    let (collector, nodes) = (executor("generic-garbage-collector"), executor("node-controller"));
-    let budgets = executor("disruption-controller");
-
-    let mut tasks = JoinSet::new();
-    tasks.spawn(namespace_defaults::keep_accounts(executor("service-account-controller")));
-    tasks.spawn(token_secrets::run(executor("tokens-controller"), config.sign_token, config.root_ca_pem.clone()));
-    tasks.spawn(namespace_defaults::keep_root_ca(executor("root-ca-cert-publisher"), config.root_ca_pem));
-    tasks.spawn(certificates::run(executor("certificate-controller"), config.signer));
-    tasks.spawn(role_aggregation::run(executor("clusterrole-aggregation-controller")));
-    tasks.spawn(node_lifecycle::run(nodes.clone(), config.node_monitor_grace_period));
-    tasks.spawn(pod_ranges::run(nodes, config.network.cluster_cidrs.clone()));
-    tasks.spawn(cluster_network::run(executor("cluster-network-controller"), config.network));
-    tasks.spawn(policy_peers::run(executor("policy-peers-controller")));
-    if let Some(reserved) = config.load_balancer {
-        tasks.spawn(load_balancer::run(executor("service-controller"), reserved));
+    let mut all = Running { connect, caches, shared: Arc::new(Common { config, catalog }), tasks: JoinSet::new() };
+    all.add("service-account-controller", |own, _| namespace_defaults::keep_accounts(own));
+    all.add("tokens-controller", |own, Common { config, .. }| {
+        token_secrets::run(own, config.sign_token.clone(), config.root_ca_pem.clone())
+    });
+    all.add("root-ca-cert-publisher", |own, it| namespace_defaults::keep_root_ca(own, it.config.root_ca_pem.clone()));
+    all.add("certificate-controller", |own, it| certificates::run(own, it.config.signer.clone()));
+    all.add("clusterrole-aggregation-controller", |own, _| role_aggregation::run(own));
+    all.add("node-controller", |own, it| node_lifecycle::run(own, it.config.node_monitor_grace_period));
+    all.add("node-controller", |own, it| pod_ranges::run(own, it.config.network.cluster_cidrs.clone()));
+    all.add("cluster-network-controller", |own, it| cluster_network::run(own, it.config.network.clone()));
+    all.add("policy-peers-controller", |own, _| policy_peers::run(own));
+    if let Some(reserved) = all.shared.config.load_balancer.clone() {
+        all.add("service-controller", move |own, _| load_balancer::run(own, reserved.clone()));
     }
-    tasks.spawn(replica_set::run::<ReplicaSet>(executor("replicaset-controller")));
-    tasks.spawn(replica_set::run::<ReplicationController>(executor("replication-controller")));
-    tasks.spawn(daemon_set::run(executor("daemon-set-controller")));
-    tasks.spawn(stateful_set::run(executor("statefulset-controller")));
-    tasks.spawn(job::run(executor("job-controller")));
-    tasks.spawn(job::expiry::run(executor("ttl-after-finished-controller")));
-    tasks.spawn(cron_job::run(executor("cronjob-controller")));
-    tasks.spawn(autoscaler::run(executor("horizontal-pod-autoscaler"), catalog.clone()));
-    tasks.spawn(disruption::run(budgets.clone(), catalog.clone()));
-    tasks.spawn(disruption::leftovers::run(budgets));
-    tasks.spawn(endpoints::run(executor("endpoint-controller")));
-    tasks.spawn(endpoints::mirroring::run(executor("endpointslicemirroring-controller")));
-    tasks.spawn(deployment::run(executor("deployment-controller")));
-    tasks.spawn(endpoint_slice::run(executor("endpointslice-controller")));
-    tasks.spawn(pod_cleanup::run(executor("pod-garbage-collector")));
-    tasks.spawn(event_expiry::run(executor("event-expiry-controller")));
-    tasks.spawn(storage::binding::run(executor("persistent-volume-binder")));
-    tasks.spawn(storage::attachment::run(executor("attachdetach-controller")));
-    tasks.spawn(storage::ephemeral::run(executor("ephemeral-volume-controller")));
-    tasks.spawn(storage::local::run(executor("local-volume-controller"), config.has_local_class));
-    tasks.spawn(storage_protection::claims(executor("pvc-protection-controller")));
-    tasks.spawn(storage_protection::volumes(executor("pv-protection-controller")));
-    tasks.spawn(storage_protection::classes(executor("volumeattributesclass-protection-controller")));
-    tasks.spawn(namespace::run(executor("namespace-controller"), catalog.clone()));
-    tasks.spawn(quota::run(executor("resourcequota-controller"), catalog.clone()));
-    tasks.spawn(garbage::run(collector.clone(), catalog.clone()));
-    tasks.spawn(catalog.run(collector.client));
-    while let Some(ended) = tasks.join_next().await {
-        if let Err(error) = ended {
-            tracing::error!("a controller has stopped: {error}");
-        }
+    all.add("replicaset-controller", |own, _| replica_set::run::<ReplicaSet>(own));
+    all.add("replication-controller", |own, _| replica_set::run::<ReplicationController>(own));
+    all.add("daemon-set-controller", |own, _| daemon_set::run(own));
+    all.add("statefulset-controller", |own, _| stateful_set::run(own));
+    all.add("job-controller", |own, _| job::run(own));
+    all.add("ttl-after-finished-controller", |own, _| job::expiry::run(own));
+    all.add("cronjob-controller", |own, _| cron_job::run(own));
+    all.add("horizontal-pod-autoscaler", |own, it| autoscaler::run(own, it.catalog.clone()));
+    all.add("disruption-controller", |own, it| disruption::run(own, it.catalog.clone()));
+    all.add("disruption-controller", |own, _| disruption::leftovers::run(own));
+    all.add("endpoint-controller", |own, _| endpoints::run(own));
+    all.add("endpointslicemirroring-controller", |own, _| endpoints::mirroring::run(own));
+    all.add("deployment-controller", |own, _| deployment::run(own));
+    all.add("config-restart-controller", |own, _| config_restart::run::<Deployment>(own));
+    all.add("config-restart-controller", |own, _| config_restart::run::<StatefulSet>(own));
+    all.add("config-restart-controller", |own, _| config_restart::run::<DaemonSet>(own));
+    all.add("endpointslice-controller", |own, _| endpoint_slice::run(own));
+    all.add("pod-garbage-collector", |own, _| pod_cleanup::run(own));
+    all.add("event-expiry-controller", |own, _| event_expiry::run(own));
+    all.add("persistent-volume-binder", |own, _| storage::binding::run(own));
+    all.add("attachdetach-controller", |own, _| storage::attachment::run(own));
+    all.add("ephemeral-volume-controller", |own, _| storage::ephemeral::run(own));
+    all.add("local-volume-controller", |own, it| storage::local::run(own, it.config.has_local_class));
+    all.add("pvc-protection-controller", |own, _| storage_protection::claims(own));
+    all.add("pv-protection-controller", |own, _| storage_protection::volumes(own));
+    all.add("volumeattributesclass-protection-controller", |own, _| storage_protection::classes(own));
+    all.add("namespace-controller", |own, it| namespace::run(own, it.catalog.clone()));
+    all.add("resourcequota-controller", |own, it| quota::run(own, it.catalog.clone()));
+    all.add("generic-garbage-collector", |own, it| garbage::run(own, it.catalog.clone()));
+    all.add("generic-garbage-collector", |own, it| it.catalog.clone().run(own.client));
+    all.tasks.join_all().await;
+}
+
+struct Common {
+    config: Config,
+    catalog: Arc<Catalog>,
+}
+
+struct Running<C> {
+    connect: C,
+    caches: Caches,
+    shared: Arc<Common>,
+    tasks: JoinSet<()>,
+}
+
+impl<C: Fn(&str) -> Client> Running<C> {
+    fn add<F>(&mut self, name: &'static str, start: impl Fn(Executor, &Common) -> F + Send + 'static)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let (executor, shared) = (Executor::new(name, (self.connect)(name), self.caches.clone()), self.shared.clone());
+        let start: Box<dyn FnMut() -> Pin<Box<dyn Future<Output = ()> + Send>> + Send> =
+            Box::new(move || Box::pin(start(executor.clone(), &shared)));
+        self.tasks.spawn(contained(name, start));
     }
 }

@@ -1,6 +1,6 @@
 //! Starts the API server.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
@@ -14,9 +14,9 @@ use keelson_store::DataFolder;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 
-use crate::credentials;
 use crate::service::Tasks;
-use crate::settings::{Role, Settings};
+use crate::settings::{Role, SchedulerRecipe, Settings};
+use crate::{credentials, memory_limit};
 
 pub struct ApiRole {
     pub server: Server,
@@ -31,6 +31,7 @@ pub async fn start(
     folder: &DataFolder,
     gates: FeatureGates,
     admission: Chain,
+    scheduler: SchedulerRecipe,
     tasks: &mut Tasks,
 ) -> anyhow::Result<ApiRole> {
     // Each client is an open file, and the usual soft limit is only 1,024. If this fails, that limit stays.
@@ -38,7 +39,9 @@ pub async fn start(
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let (access, certificate_seconds) = (&settings.access, settings.access.certificate_duration);
     let (identity_provider, auditor) = (access.identity_provider()?, access.auditor()?);
-    let listener = listen(settings.listen).await?;
+    let listener = TcpListener::bind(settings.listen)
+        .await
+        .map_err(|error| anyhow!(listening_failure(settings.listen, "--listen", &error)))?;
     let bound = listener.local_addr()?;
     let advertised = advertised_address(settings, bound);
 
@@ -49,15 +52,23 @@ pub async fn start(
     let instance = if store.is_shared() { settings.instance(folder)? } else { Default::default() };
     tasks.spawn("history compaction", store.clone().compact_every(settings.etcd_compaction_interval));
 
+    let insight = settings.history.insight(&store, folder, scheduler);
+    tasks.spawn("the record of changes", insight.chronicle.clone().keep_up(settings.etcd_compaction_interval / 2));
+    if settings.snapshots.snapshot_schedule.is_some() {
+        tasks.spawn("the snapshots", settings.snapshots.clone().keep(folder.path().into(), settings.store.clone()));
+    }
+
     let enforces_security_policies = settings.enable_admission_plugins.iter().any(|name| name == "PodSecurityPolicy");
     let server = Server::new(Parts {
         store,
+        insight,
         admission,
         gates,
         tokens,
         identity_provider,
         auditor,
         seats: access.seats(),
+        memory_bytes: memory_limit::bytes(),
         front_proxy: credentials::front_proxy_authority(folder.path())?,
         certificate_seconds,
         authority: authority.clone(),
@@ -83,15 +94,13 @@ pub async fn start(
     Ok(ApiRole { server, authority, tokens })
 }
 
-async fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address).await.map_err(|error| {
-        let remedy = match error.kind() {
-            ErrorKind::AddrInUse => "stop the program that has the port, or choose another with --listen",
-            ErrorKind::PermissionDenied => "choose a port above 1023 with --listen",
-            _ => "choose an address of this machine with --listen",
-        };
-        anyhow!("cannot listen on {address}: {error}; {remedy}")
-    })
+pub fn listening_failure(address: SocketAddr, flag: &str, error: &io::Error) -> String {
+    let remedy = match error.kind() {
+        ErrorKind::AddrInUse => "stop the program that has the port, or choose another",
+        ErrorKind::PermissionDenied => "choose a port above 1023",
+        _ => "choose an address of this machine",
+    };
+    format!("cannot listen on {address}: {error}; {remedy} with {flag}")
 }
 
 /// Where pods reach the API.

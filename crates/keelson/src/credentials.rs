@@ -13,8 +13,9 @@ use keelson_server::StoredProtobuf;
 use keelson_store::write_atomically;
 use serde_json::json;
 
-/// Timers know nothing of a clock that is set, or of a machine that sleeps.
-const LONGEST_SLEEP: Duration = Duration::from_secs(600);
+const RETRY_SECONDS: i64 = 30;
+pub const KEYS: &str = "keys";
+pub const KEY_FILES: [&str; 4] = ["ca.pem", "front-proxy-ca.pem", "tokens.pem", "secrets.key"];
 
 pub fn authority(data_dir: &Path) -> anyhow::Result<Arc<Authority>> {
     load_or_make(data_dir, "ca.pem", Authority::generate, Authority::from_pem).map(Arc::new)
@@ -37,8 +38,8 @@ pub fn codec(data_dir: &Path) -> anyhow::Result<StoredProtobuf> {
 pub fn keys_fingerprint(data_dir: &Path) -> anyhow::Result<String> {
     authority(data_dir).and(front_proxy_authority(data_dir)).and(token_signer(data_dir)).and(codec(data_dir))?;
     let mut all = String::new();
-    for name in ["ca.pem", "front-proxy-ca.pem", "tokens.pem", "secrets.key"] {
-        all.extend(fs::read_to_string(data_dir.join("keys").join(name))?.split_whitespace());
+    for name in KEY_FILES {
+        all.extend(fs::read_to_string(data_dir.join(KEYS).join(name))?.split_whitespace());
     }
     Ok(names::digest(all.as_bytes()))
 }
@@ -61,7 +62,7 @@ fn load_or_make<T>(
     generate: fn() -> Result<String, KeyError>,
     parse: fn(&str) -> Result<T, KeyError>,
 ) -> anyhow::Result<T> {
-    let (folder, path) = (data_dir.join("keys"), data_dir.join("keys").join(name));
+    let (folder, path) = (data_dir.join(KEYS), data_dir.join(KEYS).join(name));
     let load = || {
         if !path.try_exists()? {
             DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
@@ -79,23 +80,34 @@ pub fn keep_kubeconfig(
     server: SocketAddr,
     seconds: i64,
 ) -> anyhow::Result<impl Future<Output = ()>> {
+    let has_one = path.exists();
     let write = move || {
         let validity = Validity::starting_now(seconds);
         write_kubeconfig(&path, &authority, server, validity).map(|()| validity)
     };
-    let mut validity = write()?;
+    let again_soon = |error: anyhow::Error| {
+        tracing::error!("{error:#}");
+        Validity::starting_now(RETRY_SECONDS)
+    };
+    // A full disk must not keep a server from starting, and from serving reads.
+    let mut validity = if has_one { write().unwrap_or_else(again_soon) } else { write()? };
     Ok(async move {
         loop {
             until_due(validity).await;
-            validity = write().inspect_err(|error| tracing::error!("{error:#}")).unwrap_or(validity);
+            validity = write().unwrap_or_else(again_soon);
         }
     })
 }
 
 /// Takes a second at the least, so that a renewal that keeps failing does not spin.
 pub async fn until_due(validity: Validity) {
+    let mut jumps = keelson_client::clock::jumps();
     loop {
-        tokio::time::sleep(validity.renewal().remaining().clamp(Duration::from_secs(1), LONGEST_SLEEP)).await;
+        let left = if validity.is_fresh(Time::now()) { validity.renewal().remaining() } else { Duration::ZERO };
+        tokio::select! {
+            () = tokio::time::sleep(left.max(Duration::from_secs(1))) => {}
+            _ = jumps.changed() => {}
+        }
         if !validity.is_fresh(Time::now()) {
             return;
         }

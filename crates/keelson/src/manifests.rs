@@ -3,8 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::{fs, time::Duration};
 
-use anyhow::{Context, bail, ensure};
-use keelson_api::{ApiError, BuiltIn, ObjectKey, Resource, json, yaml};
+use anyhow::{Context, anyhow, bail, ensure};
+use keelson_api::meta::v1::TypeMeta;
+use keelson_api::yaml::{self, Outline};
+use keelson_api::{ApiError, ApiResult, BuiltIn, Custom, ObjectKey, Resource, json};
 use keelson_client::{Client, Patch, Target};
 use serde_json::Value;
 
@@ -13,7 +15,8 @@ const RETRY_PAUSES_MS: [u64; 7] = [0, 20, 50, 100, 300, 1000, 3000];
 
 pub struct Manifest {
     file: PathBuf,
-    resource: &'static Resource,
+    outline: Outline,
+    type_meta: TypeMeta,
     key: ObjectKey,
     configuration: Value,
 }
@@ -49,39 +52,72 @@ fn read_path(path: &Path, manifests: &mut Vec<Manifest>) -> anyhow::Result<()> {
 }
 
 fn read_file(file: &Path, manifests: &mut Vec<Manifest>) -> anyhow::Result<()> {
-    for (index, text) in yaml::documents(&fs::read(file)?)?.iter().enumerate() {
-        let mut document: Value = serde_json::from_str(text)?;
+    let text = fs::read(file)?;
+    for (document, outline) in yaml::documents(&text)?.iter().zip(Outline::of_documents(&text)) {
+        let mut document: Value = serde_json::from_str(document)?;
         let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
         let items = document.get_mut("items").filter(|_| is_list).and_then(Value::as_array_mut).map(std::mem::take);
-        for object in items.unwrap_or_else(|| vec![document]) {
-            manifests.push(manifest(file, object).with_context(|| format!("in object {}", index + 1))?);
+        let listed = outline.part("items").filter(|_| is_list);
+        for (index, object) in items.unwrap_or_else(|| vec![document]).into_iter().enumerate() {
+            let own = listed.and_then(|items| items.part(&format!("[{index}]"))).unwrap_or(&outline);
+            let placed = |error: anyhow::Error| anyhow!("line {}: {error}", own.line_for(&error.to_string()));
+            manifests.push(manifest(file, own, object).map_err(placed)?);
         }
     }
     Ok(())
 }
 
-fn manifest(file: &Path, mut configuration: Value) -> anyhow::Result<Manifest> {
+fn manifest(file: &Path, outline: &Outline, mut configuration: Value) -> anyhow::Result<Manifest> {
     let (Some(api_version), Some(kind)) = (configuration["apiVersion"].as_str(), configuration["kind"].as_str()) else {
-        bail!("apiVersion or kind is missing");
+        bail!("an object needs both an `apiVersion` and a `kind`");
     };
-    let built_in = BuiltIn::of_kind(api_version, kind).filter(|built_in| built_in.verbs.contains(&"patch"));
-    let built_in = built_in.with_context(|| format!("{api_version} has no kind {kind} that can be applied"))?;
-    let mut object = (built_in.create)();
+    let (type_meta, group) = (TypeMeta::new(api_version, kind), group_of(api_version));
+    let mut object = match BuiltIn::of_kind(api_version, kind).filter(|built_in| built_in.verbs.contains(&"patch")) {
+        Some(built_in) => (built_in.create)(),
+        None if group.contains('.') && BuiltIn::known().all(|own| own.resource.group != group) => {
+            Box::<Custom>::default()
+        }
+        None => bail!("{api_version} has no kind {kind} that can be applied"),
+    };
     let remarks = json::read_value(&mut *object, &configuration)?;
     ensure!(remarks.is_empty(), "{}", remarks.join(", "));
-
-    let (resource, mut key) = (&built_in.resource, object.meta().key());
+    let key = object.meta().key();
     ensure!(!key.name.is_empty(), "metadata.name is missing");
-    if !resource.namespaced {
-        key.namespace.clear();
-    } else if key.namespace.is_empty() {
-        key.namespace = "default".into();
-    }
     // A manifest that was saved from a cluster still has these.
     if let Some(metadata) = configuration["metadata"].as_object_mut() {
         metadata.retain(|name, _| !matches!(name.as_str(), "uid" | "resourceVersion" | "managedFields"));
     }
-    Ok(Manifest { file: file.into(), resource, key, configuration })
+    Ok(Manifest { file: file.into(), outline: outline.clone(), type_meta, key, configuration })
+}
+
+fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+impl Manifest {
+    async fn resource(&self, client: &Client) -> ApiResult<Resource> {
+        let TypeMeta { api_version, kind } = &self.type_meta;
+        if let Some(built_in) = BuiltIn::of_kind(api_version, kind) {
+            return Ok(built_in.resource.clone());
+        }
+        let (group, version) = api_version.split_once('/').unwrap_or_default();
+        let mut served = client.transport().discover().await?.into_iter().map(|found| found.resource);
+        let undefined = || ApiError::new(404, "NotFound", "no CustomResourceDefinition defines its kind");
+        let found = served.find(|own| own.group == group && own.kind == kind).ok_or_else(undefined)?;
+        Ok(Resource { version: version.into(), ..found })
+    }
+
+    async fn apply(&mut self, client: &Client) -> ApiResult<()> {
+        let resource = self.resource(client).await?;
+        if !resource.namespaced {
+            self.key.namespace.clear();
+        } else if self.key.namespace.is_empty() {
+            self.key.namespace = "default".into();
+        }
+        let target = Target::collection(&resource, &self.key.namespace).named(&self.key.name);
+        let patch = Patch::Apply { configuration: self.configuration.clone(), force: true };
+        client.transport().patch(target, patch).await.map(drop)
+    }
 }
 
 /// A refusal is logged, and stops neither the other objects nor the cluster.
@@ -93,11 +129,9 @@ pub async fn apply(client: Client, manifests: Vec<Manifest>) {
             break;
         }
         tokio::time::sleep(Duration::from_millis(pause)).await;
-        for manifest in std::mem::take(&mut waiting) {
-            let target = Target::collection(manifest.resource, &manifest.key.namespace).named(&manifest.key.name);
-            let patch = Patch::Apply { configuration: manifest.configuration.clone(), force: true };
-            match client.transport().patch(target, patch).await {
-                Ok(_) => {}
+        for mut manifest in std::mem::take(&mut waiting) {
+            match manifest.apply(&client).await {
+                Ok(()) => {}
                 Err(error) if matches!(error.code(), 403 | 404) && round + 1 < RETRY_PAUSES_MS.len() => {
                     waiting.push(manifest)
                 }
@@ -105,8 +139,9 @@ pub async fn apply(client: Client, manifests: Vec<Manifest>) {
             }
         }
     }
-    for (Manifest { file, resource, key, .. }, error) in &refused {
-        tracing::error!("cannot apply {} {key} from {}: {error}", resource.kind, file.display());
+    for (Manifest { file, outline, type_meta, key, .. }, error) in &refused {
+        let line = outline.line_for(&error.to_string());
+        tracing::error!("cannot apply {} {key} from {}, line {line}: {error}", type_meta.kind, file.display());
     }
     if total > 0 {
         tracing::info!("applied {} of {total} objects", total - refused.len());

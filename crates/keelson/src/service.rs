@@ -43,7 +43,11 @@ impl Tasks {
         self.0.spawn(work.map(move |outcome| outcome.err().unwrap_or_else(|| anyhow!("{name} has stopped"))));
     }
 
-    pub async fn failure(&mut self) -> anyhow::Error {
+    /// Tells a service manager that the process is ready, and waits for a failure.
+    pub async fn announce_and_supervise(&mut self) -> anyhow::Error {
+        if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
+            tracing::warn!("cannot reach the service manager at NOTIFY_SOCKET: {error}");
+        }
         let Some(ended) = self.0.join_next().await else { return std::future::pending().await };
         ended.unwrap_or_else(anyhow::Error::from)
     }
@@ -85,8 +89,13 @@ impl Service {
         let levels = Targets::new().with_default(Level::ERROR).with_target("keelson", self.host().log_level);
         let format = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
         tracing_subscriber::registry().with(format).with(levels).init();
+        std::panic::set_hook(Box::new(|panic| {
+            let (why, place) = (panic.payload_as_str().unwrap_or_default(), panic.location().map(ToString::to_string));
+            tracing::error!("a bug in Keelson has caused a panic at {}: {why}", place.unwrap_or_default());
+        }));
 
         let runtime = new_runtime()?;
+        runtime.spawn(keelson_client::clock::watch_for_jumps());
         let outcome = runtime.block_on(self.until_a_signal());
         // Every acknowledged write is on disk, and containers are meant to stay: there is nothing to wait for.
         runtime.shutdown_background();

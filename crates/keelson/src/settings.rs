@@ -1,7 +1,7 @@
 //! The settings of `keelson up`, and those that `keelson join` shares. A flag overrides the environment, which overrides the config file.
 
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -11,8 +11,10 @@ use keelson_store::DataFolder;
 
 use crate::access::AccessSettings;
 use crate::credentials;
+use crate::insight::HistorySettings;
 use crate::network_settings::NetworkFlags;
 use crate::node_settings::NodeSettings;
+use crate::snapshot::SnapshotSettings;
 use crate::store_settings::StoreSettings;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -28,6 +30,13 @@ pub struct DataDir {
     /// Where the cluster's state, keys and images live.
     #[arg(long = "data-dir", env = "KEELSON_DATA_DIR", value_name = "DIR", default_value_os_t = default_data_dir())]
     pub path: PathBuf,
+}
+
+impl DataDir {
+    pub fn existing(&self) -> anyhow::Result<&Path> {
+        ensure!(self.path.is_dir(), "there is no data folder at {}; name it with --data-dir", self.path.display());
+        Ok(&self.path)
+    }
 }
 
 /// What `up` and `join` share.
@@ -115,11 +124,17 @@ pub struct Settings {
     #[command(flatten)]
     pub store: StoreSettings,
 
+    #[command(flatten)]
+    pub snapshots: SnapshotSettings,
+
+    #[command(flatten)]
+    pub history: HistorySettings,
+
     #[command(flatten, next_help_heading = None)]
     pub host: HostSettings,
 }
 
-fn default_data_dir() -> PathBuf {
+pub fn default_data_dir() -> PathBuf {
     match std::env::home_dir().filter(|_| !rustix::process::geteuid().is_root()) {
         Some(home) => home.join(".local/share/keelson"),
         None => "/var/lib/keelson".into(),
@@ -173,6 +188,10 @@ impl Settings {
     pub fn check(&self) -> anyhow::Result<()> {
         self.network.check()?;
         self.store.check(self.has(Role::Api))?;
+        ensure!(
+            self.has(Role::Api) || self.snapshots.snapshot_schedule.is_none(),
+            "--snapshot-schedule needs api among --roles"
+        );
         match (self.has(Role::Api), &self.kubeconfig) {
             (false, None) => bail!("--roles must include api, or --kubeconfig must name another API server"),
             (true, Some(_)) => bail!("--kubeconfig names another API server; leave api out of --roles"),
@@ -206,6 +225,7 @@ impl Settings {
 }
 
 /// The scheduler starts afresh each time that it is elected.
+#[derive(Clone)]
 pub struct SchedulerRecipe {
     gates: FeatureGates,
     file: Option<Vec<u8>>,

@@ -28,7 +28,7 @@ pub struct StoreSettings {
 }
 
 #[derive(Clone, Debug, PartialEq, clap::Args)]
-struct EtcdFlags {
+pub struct EtcdFlags {
     /// The members of the etcd cluster. The first that works is used.
     #[arg(long, env = "KEELSON_ETCD_SERVERS", value_name = "URL", value_delimiter = ',')]
     etcd_servers: Vec<String>,
@@ -80,11 +80,8 @@ impl EtcdFlags {
         })
     }
 
-    fn settings(&self, data_dir: &Path) -> anyhow::Result<EtcdSettings> {
+    pub fn settings(&self, data_dir: &Path) -> anyhow::Result<EtcdSettings> {
         keelson_auth::install_crypto_provider();
-        if self.etcd_cafile.is_none() {
-            tracing::warn!("etcd is used without TLS, so whoever reaches it controls the cluster");
-        }
         let keys_fingerprint = credentials::keys_fingerprint(data_dir)?;
         Ok(EtcdSettings { servers: self.etcd_servers.clone(), trust: self.trust()?, keys_fingerprint })
     }
@@ -111,11 +108,18 @@ impl StoreSettings {
         Ok(())
     }
 
+    pub fn etcd(&self, data_dir: &Path) -> anyhow::Result<Option<EtcdSettings>> {
+        self.is_shared().then(|| self.etcd.settings(data_dir)).transpose()
+    }
+
     pub async fn open(&self, folder: &DataFolder) -> anyhow::Result<Store> {
         let codec = Arc::new(credentials::codec(folder.path())?);
-        let store = match self.store {
-            Backend::Sqlite => Store::open_sqlite(folder, codec)?,
-            Backend::Etcd => Store::open_etcd(&self.etcd.settings(folder.path())?, codec).await?,
+        if self.is_shared() && self.etcd.etcd_cafile.is_none() {
+            tracing::warn!("etcd is used without TLS, so whoever reaches it controls the cluster");
+        }
+        let store = match self.etcd(folder.path())? {
+            None => Store::open_sqlite(folder, codec)?,
+            Some(etcd) => Store::open_etcd(&etcd, codec).await?,
         };
         Ok(folder.dedicate(self.purpose()).map(|()| store)?)
     }
@@ -123,8 +127,7 @@ impl StoreSettings {
 
 /// `keelson migrate`.
 pub async fn migrate(Migration { data_dir, etcd }: Migration) -> anyhow::Result<()> {
-    let path = &data_dir.path;
-    ensure!(path.is_dir(), "there is no data folder at {}; name it with --data-dir", path.display());
+    let path = data_dir.existing()?;
     let folder = DataFolder::claim(path)?;
     ensure!(folder.purpose()? == Some(Purpose::Sqlite), "{} holds no cluster in SQLite", path.display());
     let store = Store::open_sqlite(&folder, Arc::new(credentials::codec(folder.path())?))?;

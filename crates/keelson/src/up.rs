@@ -7,16 +7,16 @@ use keelson_admission::Chain;
 use keelson_api::addresses::{Family, node_server_name};
 use keelson_api::gates::{FeatureGates, Switch};
 use keelson_api::user::{MASTERS, User};
-use keelson_client::Caches;
+use keelson_client::{Caches, contained};
 use keelson_store::DataFolder;
 
 use crate::api_role::{self, ApiRole};
 use crate::connection::Connection;
 use crate::leading::Leading;
-use crate::manifests;
 use crate::node_role::{self, Machine, Membership};
 use crate::service::{Service, Tasks};
 use crate::settings::{Role, Settings};
+use crate::{manifests, snapshot};
 
 pub async fn serve(settings: &Settings) -> anyhow::Result<Infallible> {
     settings.check()?;
@@ -31,8 +31,13 @@ pub async fn serve(settings: &Settings) -> anyhow::Result<Infallible> {
     let connection = match &settings.kubeconfig {
         Some(kubeconfig) => Connection::through(kubeconfig)?,
         None => {
+            snapshot::require_finished(folder.path())?;
             folder.require(settings.store.purpose())?;
-            Connection::Local(api_role::start(settings, &folder, gates.clone(), admission, &mut tasks).await?.into())
+            Connection::Local(
+                api_role::start(settings, &folder, gates.clone(), admission, scheduler.clone(), &mut tasks)
+                    .await?
+                    .into(),
+            )
         }
     };
     let (caches, has_rivals) = (connection.new_caches(), settings.store.is_shared() || settings.kubeconfig.is_some());
@@ -52,9 +57,13 @@ pub async fn serve(settings: &Settings) -> anyhow::Result<Infallible> {
     }
     if settings.has(Role::Scheduler) {
         let client = connection.client(User::authenticated("system:kube-scheduler", &[]), "kube-scheduler");
-        let work = move |caches| {
-            let (setup, client) = (scheduler.build(), client.clone());
-            async { keelson_scheduler::run(setup?, Default::default(), client, caches).map(Ok).await }.boxed()
+        let work = move |caches: Caches| {
+            let (scheduler, client) = (scheduler.clone(), client.clone());
+            let start = move || {
+                let (setup, client, caches) = (scheduler.build(), client.clone(), caches.clone());
+                async { keelson_scheduler::run(setup?, Default::default(), client, caches).map(Ok).await }
+            };
+            contained("the scheduler", start).boxed()
         };
         tasks.spawn_fallible("the scheduler", leading.run("kube-scheduler", Box::new(work)));
     }
@@ -65,7 +74,7 @@ pub async fn serve(settings: &Settings) -> anyhow::Result<Infallible> {
     }
     let author = User::authenticated("system:keelson:manifests", &[MASTERS]);
     tokio::spawn(manifests::apply(connection.client(author, "keelson"), manifests));
-    Err(tasks.failure().await)
+    Err(tasks.announce_and_supervise().await)
 }
 
 fn controller_config(settings: &Settings, connection: &Connection) -> keelson_controllers::Config {

@@ -6,6 +6,7 @@
 use std::fmt::Write;
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::config::Stack;
 use crate::error::{Context, Error};
@@ -37,8 +38,41 @@ struct Chain {
 
 #[derive(Deserialize)]
 struct Rule {
+    family: String,
+    table: String,
+    chain: String,
     handle: u64,
     comment: Option<String>,
+    #[serde(default)]
+    expr: Vec<Value>,
+}
+
+impl Rule {
+    fn has(&self, statement: &str) -> bool {
+        self.expr.iter().any(|own| {
+            own.get(statement).is_some()
+                || own["xt"]["name"].as_str().is_some_and(|name| name.eq_ignore_ascii_case(statement))
+        })
+    }
+
+    /// Our rules come after it, and so never apply.
+    fn refuses_everything(&self) -> bool {
+        let is_selective =
+            self.has("match") || self.has("limit") || self.expr.iter().any(|own| own["xt"]["type"] == "match");
+        (self.has("drop") || self.has("reject")) && !is_selective
+    }
+
+    fn accepts_port(&self, port: u16) -> bool {
+        fn covers(ports: &Value, port: u64) -> bool {
+            let [low, high] = [0, 1].map(|end| ports["range"][end].as_u64());
+            *ports == port
+                || low.zip(high).is_some_and(|(low, high)| (low..=high).contains(&port))
+                || ports["set"].as_array().is_some_and(|all| all.iter().any(|own| covers(own, port)))
+        }
+        let mut conditions = self.expr.iter().map(|own| &own["match"]);
+        self.has("accept")
+            && conditions.any(|own| own["left"]["payload"]["field"] == "dport" && covers(&own["right"], port.into()))
+    }
 }
 
 fn list(what: &str) -> Result<Vec<Item>, Error> {
@@ -73,6 +107,39 @@ impl Chain {
 
 pub fn open(stack: &Stack, routing: Routing) -> Result<(), Error> {
     adjust(|chain| (chain.policy.as_deref() == Some("drop")).then(|| chain.openings(stack, routing)))
+}
+
+/// What in the host's firewall would keep others from these TCP ports, or pods from each other, each with its remedy.
+pub fn obstacles(ports: &[u16]) -> Result<Vec<String>, Error> {
+    let (items, mut found) = (list("ruleset")?, Vec::new());
+    for (chain, path) in items.iter().filter_map(|item| item.chain.as_ref()).filter_map(|own| Some((own, own.path()?)))
+    {
+        let all = items.iter().filter_map(|item| item.rule.as_ref());
+        let in_table = all.filter(|rule| rule.family == chain.family && rule.table == chain.table);
+        let refuses = in_table.clone().any(|rule| rule.chain == chain.name && rule.refuses_everything());
+        let has_ranges = in_table
+            .clone()
+            .any(|rule| rule.has("accept") && rule.expr.iter().any(|own| own["match"]["right"]["prefix"].is_object()));
+        if refuses && !has_ranges {
+            found.push(format!(
+                "the chain {path} ends in a rule that refuses everything, pods' packets too; accept the pods' range \
+                 first, as in `nft insert rule {path} ip saddr 10.42.0.0/16 accept`"
+            ));
+        }
+        if chain.hook.as_deref() == Some("input")
+            && chain.family != "ip6"
+            && (refuses || chain.policy.as_deref() == Some("drop"))
+        {
+            let closed = ports.iter().filter(|&&port| !in_table.clone().any(|rule| rule.accepts_port(port)));
+            found.extend(closed.map(|port| {
+                format!(
+                    "the chain {path} keeps other machines from port {port}; open it in your firewall, as in \
+                     `nft insert rule {path} tcp dport {port} accept`"
+                )
+            }));
+        }
+    }
+    Ok(found)
 }
 
 pub fn close() -> Result<(), Error> {

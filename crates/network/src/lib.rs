@@ -23,6 +23,7 @@ use keelson_api::addresses::Family;
 pub use cluster::ClusterNetwork;
 pub use config::{NetworkConfig, Ranges, Routing, Stack};
 pub use error::Error;
+pub use firewall::obstacles;
 pub use host::node_address;
 pub use pods::PodNetwork;
 

@@ -13,7 +13,7 @@ use keelson_api::core::v1::{Node, Pod, Service};
 use keelson_api::meta::v1::ObjectMeta;
 use keelson_api::pod::ResourceList;
 use keelson_api::{ObjectKey, Str};
-use keelson_client::{Cache, Caches, Client, Recorder, Selection};
+use keelson_client::{Cache, Caches, Client, Recorder, Selection, contained};
 use keelson_runtime::{Resources, Runtime, RuntimeInfo};
 use keelson_volumes::persistent::{Storage, is_persistent};
 use parking_lot::Mutex;
@@ -122,7 +122,7 @@ impl Agent {
         tokio::select! {
             error = registration.stay_ready(&node) => Err(error),
             never = lease::keep(&context.client, &context.config.name) => Ok(never),
-            never = housekeeping::run(context) => Ok(never),
+            never = contained("the node's housekeeping", || housekeeping::run(context)) => Ok(never),
             result = context.run_pods(pods) => result,
         }
     }
@@ -272,9 +272,9 @@ impl Context {
         };
         let inbox = Arc::new(Inbox::new(pod, gone));
         inboxes.insert(uid.clone(), inbox.clone());
-        let (this, worker) = (self.clone(), Worker::new(self.clone(), inbox, folders));
+        let this = self.clone();
         tokio::spawn(async move {
-            worker.run().await;
+            contained("a pod's worker", || Worker::new(this.clone(), inbox.clone(), folders.clone()).run()).await;
             this.claims.release(&uid);
             this.inboxes.lock().remove(&uid);
             this.statics_changed.notify_one();

@@ -15,11 +15,11 @@ mod sys;
 
 pub use cgroup::Cgroup;
 pub use cri::CriRuntime;
-pub use embedded::{EmbeddedRuntime, preflight, reset};
+pub use embedded::{EmbeddedRuntime, cgroup_fault, kernel_fault, preflight, privilege_fault, reset};
 use error::Context;
 pub use error::{Error, Result};
 pub use files::bytes_under;
-pub use images::{ImageStore, Registries};
+pub use images::{ImageStore, Registries, unpack_layer};
 pub use interface::*;
 pub use supervisor::run_helper_if_invoked;
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use keelson_api::{Object, ObjectKey, Shared, Str, format_str};
+use keelson_api::{MicroTime, Object, ObjectKey, Shared, Str, format_str};
 
 use crate::Collection;
 
@@ -33,6 +33,21 @@ pub struct Change {
     pub new: Option<Shared>,
     departed: OnceLock<Option<Shared>>,
     renderings: [OnceLock<Bytes>; 2],
+}
+
+/// A change with who made it, and when.
+pub struct Entry {
+    pub collection: Str,
+    pub author: Str,
+    pub time: MicroTime,
+    pub change: Change,
+}
+
+/// A stretch of the one order of all writes.
+pub struct Journal {
+    pub entries: Vec<Entry>,
+    /// Where the next stretch begins.
+    pub reached: Revision,
 }
 
 impl Change {

@@ -16,6 +16,11 @@ pub enum StoreError {
     Encoding(String),
     #[error("the database failed: {0}")]
     Database(String),
+    #[error("the disk that holds the cluster's data is full; writes resume as soon as you free some space on it")]
+    Full,
+    /// Opening a database turns this into [`Self::Unsuitable`], with its path and the remedy.
+    #[error("the database is damaged: {0}")]
+    Damaged(String),
     /// A write that ends so may have been made all the same.
     #[error("etcd does not answer: {0}")]
     Unreachable(String),
@@ -34,6 +39,18 @@ pub enum StoreError {
 
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
-        Self::Database(error.to_string())
+        use rusqlite::{Error, ErrorCode, ffi};
+        match &error {
+            Error::SqliteFailure(failure, _) => match failure.code {
+                ErrorCode::DiskFull => Self::Full,
+                ErrorCode::SystemIoFailure if failure.extended_code.get() == ffi::SQLITE_IOERR_SHMSIZE => Self::Full,
+                ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase => Self::Damaged(error.to_string()),
+                _ => Self::Database(error.to_string()),
+            },
+            Error::InvalidColumnType(..) | Error::FromSqlConversionFailure(..) | Error::Utf8Error(..) => {
+                Self::Damaged(error.to_string())
+            }
+            _ => Self::Database(error.to_string()),
+        }
     }
 }

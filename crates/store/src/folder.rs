@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use crate::StoreError;
 
 const FORMAT: &str = "1";
-const FORMAT_FILE: &str = "format";
-const DATABASE_FILE: &str = "state.db";
-const PURPOSE_FILE: &str = "purpose";
+pub const FORMAT_FILE: &str = "format";
+pub const DATABASE_FILE: &str = "state.db";
+pub const PURPOSE_FILE: &str = "purpose";
 
 /// Where the objects of a folder's cluster are. Used for another, the folder would start an empty cluster, whose node
 /// would remove every pod.
@@ -73,6 +73,11 @@ impl DataFolder {
         }
     }
 
+    /// Whether a server, in this process or another, is using the folder.
+    pub fn is_claimed(&self) -> bool {
+        File::open(&self.path).is_ok_and(|other| other.try_lock_shared().is_err())
+    }
+
     /// An absolute path.
     pub fn path(&self) -> &Path {
         &self.path
@@ -116,8 +121,7 @@ impl DataFolder {
 pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
     let draft = path.with_added_extension(format!("{}.new", std::process::id()));
     let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-    file.write_all(content)?;
-    file.sync_all()?;
+    file.write_all(content).and_then(|()| file.sync_all()).inspect_err(|_| drop(fs::remove_file(&draft)))?;
     fs::rename(&draft, path)?;
     File::open(path.parent().unwrap_or(path))?.sync_all()
 }

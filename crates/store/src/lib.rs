@@ -6,19 +6,22 @@
 
 mod backend;
 mod change;
+mod chronicle;
 mod cursor;
 mod error;
 mod etcd;
 mod folder;
 mod memory;
+pub mod snapshot;
 mod sqlite;
 mod store;
 
-pub use backend::{Backend, Codec};
-pub use change::{Change, Mutation, Revision, Write};
+pub use backend::{Backend, Codec, Wanted};
+pub use change::{Change, Entry, Journal, Mutation, Revision, Write};
+pub use chronicle::{Chronicle, Record, Retention, Selection};
 pub use cursor::Cursor;
 pub use error::StoreError;
 pub use etcd::EtcdSettings;
-pub use folder::{DataFolder, Purpose, write_atomically};
+pub use folder::{DATABASE_FILE, DataFolder, FORMAT_FILE, PURPOSE_FILE, Purpose, write_atomically};
 pub use memory::{Collection, Page, Scan};
 pub use store::Store;

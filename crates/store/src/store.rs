@@ -6,7 +6,8 @@ use crate::etcd::{self, Etcd, EtcdSettings};
 use crate::memory::{Memory, Undo};
 use crate::sqlite::Sqlite;
 use crate::{
-    Backend, Change, Codec, Collection, Cursor, DataFolder, Mutation, Page, Revision, Scan, StoreError, Write,
+    Backend, Change, Codec, Collection, Cursor, DataFolder, Journal, Mutation, Page, Revision, Scan, StoreError,
+    Wanted, Write,
 };
 
 /// etcd's limit for a request, less room for the rest of ours, so that what one back end holds fits the other.
@@ -118,6 +119,19 @@ impl Store {
             return Err(StoreError::Compacted { wanted: after, oldest });
         }
         self.backend.history(collection.name(), after, until).await
+    }
+
+    pub(crate) async fn journal(
+        &self,
+        after: Revision,
+        until: Revision,
+        wanted: Wanted,
+    ) -> Result<Journal, StoreError> {
+        self.backend.journal(after.max(self.memory.compacted()).min(until), until, wanted).await
+    }
+
+    pub(crate) fn codec(&self) -> Arc<dyn Codec> {
+        self.codec.clone()
     }
 
     /// Gives up the history before `revision`.

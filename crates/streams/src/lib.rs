@@ -11,4 +11,5 @@ mod upgrade;
 
 pub use channel::{Channel, Input, Output};
 pub use command::{Console, Size, Sizes};
+pub use spdy::{Frame, Packer, Unpacker};
 pub use upgrade::{Upgrade, is_web_socket};

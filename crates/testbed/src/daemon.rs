@@ -25,7 +25,7 @@ impl Daemon {
         let [pid_file, log] = ["pid", "log"].map(|ending| host.temp_dir().join(format!("{name}.{ending}")));
         let (mut launcher, mut killer) = (host.command("sh"), host.command("sh"));
         launcher.args(["-c", r#"echo $$ >"$0"; exec "$@""#]).arg(&pid_file).args(words).stdin(Stdio::null());
-        killer.args(["-c", r#"kill -KILL "$(cat "$0")""#]).arg(&pid_file);
+        killer.args(["-c", r#"kill -"$SIGNAL" "$(cat "$0")""#]).arg(&pid_file);
         let title = format!("{name} on {}", host.shell("hostname").trim());
         let mut daemon = Self { title, launcher, killer, pid_file, log, wrapper: None };
         daemon.restart();
@@ -36,10 +36,15 @@ impl Daemon {
         self.wrapper.as_mut().is_some_and(|wrapper| matches!(wrapper.try_wait(), Ok(None)))
     }
 
+    /// By its name, such as `STOP`.
+    pub fn signal(&mut self, name: &str) {
+        run(self.killer.env("SIGNAL", name));
+    }
+
     /// With SIGKILL.
     pub fn kill(&mut self) {
         if self.is_running() {
-            run(&mut self.killer);
+            self.signal("KILL");
         }
         self.wrapper.take().map(|mut wrapper| wrapper.wait());
     }

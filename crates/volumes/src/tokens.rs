@@ -1,6 +1,7 @@
 //! A pod's service account tokens.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use keelson_api::authentication::v1::{BoundObjectReference, TokenRequest, TokenRequestSpec};
@@ -21,7 +22,8 @@ pub struct Tokens(BTreeMap<(Str, Option<i64>), Token>);
 struct Token {
     text: Str,
     expires: Time,
-    renew_at: SystemTime,
+    /// A clock that is set back to before its start makes the token invalid.
+    in_use: Range<SystemTime>,
 }
 
 fn key(wanted: &ServiceAccountTokenProjection) -> (Str, Option<i64>) {
@@ -42,13 +44,13 @@ impl Tokens {
     }
 
     pub fn next_renewal(&self) -> Option<SystemTime> {
-        self.0.values().map(|token| token.renew_at).min()
+        self.0.values().map(|token| token.in_use.end).min()
     }
 
     /// Asks for a token unless the one held is fresh.
     pub async fn renew(&mut self, client: &Client, pod: &Pod, wanted: &ServiceAccountTokenProjection) -> Result<()> {
         let now = SystemTime::now();
-        if self.0.get(&key(wanted)).is_some_and(|token| now < token.renew_at) {
+        if self.0.get(&key(wanted)).is_some_and(|token| token.in_use.contains(&now)) {
             return Ok(());
         }
         let name = if pod.spec.service_account_name.is_empty() { "default" } else { &pod.spec.service_account_name };
@@ -66,9 +68,8 @@ impl Tokens {
         let request = TokenRequest { spec, ..TokenRequest::default() };
         let issued = client.create_subresource::<ServiceAccount, _>(&account, "token", request).await;
         let status = &issued.map_err(|error| Error(format!("cannot get a token for {name:?}: {error}")))?.status;
-        let renew_at = now + period_of_use(status.expiration_timestamp.remaining());
-        self.0
-            .insert(key(wanted), Token { text: status.token.clone(), expires: status.expiration_timestamp, renew_at });
+        let in_use = now..now + period_of_use(status.expiration_timestamp.remaining());
+        self.0.insert(key(wanted), Token { text: status.token.clone(), expires: status.expiration_timestamp, in_use });
         Ok(())
     }
 }

@@ -6,6 +6,7 @@ mod json_writer;
 pub mod protobuf;
 mod protobuf_reader;
 pub mod yaml;
+mod yaml_outline;
 
 use std::{cell::Cell, fmt::Display};
 

@@ -7,6 +7,7 @@ use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, Options, budget::BudgetBreach};
 
 use super::MAX_DEPTH;
+pub use super::yaml_outline::Outline;
 use crate::DecodeError;
 use crate::reflect::Struct;
 
@@ -46,7 +47,7 @@ fn explain(error: serde_saphyr::Error) -> DecodeError {
     }
 }
 
-fn options() -> Options {
+pub(super) fn options() -> Options {
     let mut budget = serde_saphyr::Budget::default();
     budget.max_depth = MAX_DEPTH;
     budget.max_nodes = MAX_NODES;

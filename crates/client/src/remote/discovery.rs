@@ -1,7 +1,7 @@
 //! Asks the server what it serves.
 
 use http::Method;
-use keelson_api::meta::v1::{APIGroupList, APIResourceList};
+use keelson_api::meta::v1::{APIGroupList, APIResource, APIResourceList};
 use keelson_api::reflect::Struct;
 use keelson_api::{ApiResult, Resource, json};
 
@@ -12,6 +12,19 @@ use crate::Discovered;
 
 /// A resource that its group's preferred version lacks is given in the next that has it.
 pub async fn discover(server: &(dyn Carrier + 'static)) -> ApiResult<Vec<Discovered>> {
+    Ok(served(server).await?.into_iter().map(|(resource, entry)| Discovered { resource, verbs: entry.verbs }).collect())
+}
+
+pub async fn resource_called(server: &(dyn Carrier + 'static), word: &str) -> ApiResult<Option<Resource>> {
+    let (name, group) = word.split_once('.').map_or((word, None), |(name, group)| (name, Some(group)));
+    let is_meant = |(resource, entry): &(Resource, APIResource)| {
+        let mut names = [&resource.plural, &resource.kind, &entry.singular_name].into_iter().chain(&entry.short_names);
+        names.any(|own| own.eq_ignore_ascii_case(name)) && group.is_none_or(|group| resource.group == group)
+    };
+    Ok(served(server).await?.into_iter().find(is_meant).map(|(resource, _)| resource))
+}
+
+async fn served(server: &(dyn Carrier + 'static)) -> ApiResult<Vec<(Resource, APIResource)>> {
     let mut found = Vec::new();
     add(&mut found, "", "v1", fetch(server, &["api", "v1"]).await?);
     for mut group in fetch::<APIGroupList>(server, &["apis"]).await?.groups {
@@ -32,12 +45,13 @@ async fn fetch<T: Struct + Default>(server: &(dyn Carrier + 'static), path: &[&s
     json::parse(&server.call(&Call::at(Method::GET, path)?).await?.body).map_err(garbled)
 }
 
-fn add(found: &mut Vec<Discovered>, group: &str, version: &str, listed: APIResourceList) {
+fn add(found: &mut Vec<(Resource, APIResource)>, group: &str, version: &str, listed: APIResourceList) {
     for entry in listed.resources.into_iter().filter(|entry| !entry.name.contains('/')) {
-        if !found.iter().any(|known| known.resource.group == group && known.resource.plural == entry.name) {
+        if !found.iter().any(|(known, _)| known.group == group && known.plural == entry.name) {
             let (group, version, namespaced) = (group.into(), version.into(), entry.namespaced);
-            let resource = Resource { group, version, plural: entry.name, kind: entry.kind, namespaced };
-            found.push(Discovered { resource, verbs: entry.verbs });
+            let resource =
+                Resource { group, version, plural: entry.name.clone(), kind: entry.kind.clone(), namespaced };
+            found.push((resource, entry));
         }
     }
 }

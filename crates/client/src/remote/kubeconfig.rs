@@ -64,7 +64,8 @@ fn parse(text: &[u8], folder: &Path) -> Result<Settings, String> {
         _ => return Err("the user needs both a client-certificate and a client-key, or neither".into()),
     };
     let (authority_pem, name) = (String::from_utf8_lossy(&trusted), setting(cluster, "tls-server-name"));
-    Settings::new(address, name, &authority_pem, identity.as_deref(), token)
+    let namespace = setting(context, "namespace").map(String::from);
+    Ok(Settings { namespace, ..Settings::new(address, name, &authority_pem, identity.as_deref(), token)? })
 }
 
 fn setting<'a>(part: &'a Value, name: &str) -> Option<&'a str> {

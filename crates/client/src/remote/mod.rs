@@ -14,9 +14,10 @@ mod wire;
 use std::{net::SocketAddr, path::Path, sync::Arc};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use http::Method;
 use keelson_api::meta::v1::{DeleteOptions, PartialObjectMetadata};
-use keelson_api::{ApiError, ApiResult, Kind, Object, Shared, json, protobuf};
+use keelson_api::{ApiError, ApiResult, Kind, Object, Resource, Shared, json, protobuf};
 use serde_json::Value;
 
 use self::carrier::Reply;
@@ -60,6 +61,21 @@ impl Connector {
 
     pub fn authority_pem(&self) -> &str {
         &self.0.settings.authority_pem
+    }
+
+    /// Where commands work unless they are told otherwise.
+    pub fn namespace(&self) -> &str {
+        self.0.settings.namespace.as_deref().unwrap_or("default")
+    }
+
+    /// The body of the answer, for what has no type here.
+    pub async fn fetch(&self, call: &Call) -> ApiResult<Bytes> {
+        Ok((&*self.0 as &dyn Carrier).call(call).await?.body)
+    }
+
+    /// The resource that kubectl would take this word for, such as `deploy`, `Pod` or `hats.example.com`.
+    pub async fn resource_called(&self, word: &str) -> ApiResult<Option<Resource>> {
+        discovery::resource_called(&*self.0, word).await
     }
 
     /// Its writes are made under this field manager.

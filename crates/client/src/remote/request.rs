@@ -58,6 +58,12 @@ impl Call {
         Self::on(method, target)
     }
 
+    /// One of Keelson's own questions about an object, such as `why`.
+    pub fn about(question: &str, method: Method, target: Target<'_>) -> ApiResult<Self> {
+        let plain = Self::on_object(method, target)?;
+        Ok(Self { path: format!("/keelson/v1/{question}{}", plain.path), accept: JSON, ..plain })
+    }
+
     pub fn listing(target: Target<'_>) -> ApiResult<Self> {
         let call = Self::on(Method::GET, target)?;
         Ok(if call.accept == METADATA { Self { accept: METADATA_LIST, ..call } } else { call })

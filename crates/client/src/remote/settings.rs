@@ -39,6 +39,8 @@ pub struct Settings {
     pub(super) authority_pem: String,
     pub(super) tls: Arc<ClientConfig>,
     pub(super) token: Option<Token>,
+    /// That of a kubeconfig's context.
+    pub(super) namespace: Option<String>,
 }
 
 impl Settings {
@@ -53,7 +55,14 @@ impl Settings {
         let name = name.unwrap_or(&url.host);
         let server_name =
             ServerName::try_from(name.to_owned()).map_err(|_| format!("{name:?} is not a server's name"))?;
-        Ok(Self { url, server_name, authority_pem: authority_pem.into(), tls: tls(authority_pem, identity)?, token })
+        Ok(Self {
+            url,
+            server_name,
+            authority_pem: authority_pem.into(),
+            tls: tls(authority_pem, identity)?,
+            token,
+            namespace: None,
+        })
     }
 }
 

@@ -95,7 +95,7 @@ pub async fn serve(settings: &JoinSettings) -> anyhow::Result<Infallible> {
     };
     node_role::start(Service::Join(settings.clone().into()), gates, machine, folder.path(), membership, &mut tasks)
         .await?;
-    Err(tasks.failure().await)
+    Err(tasks.announce_and_supervise().await)
 }
 
 impl Joiner {
@@ -129,8 +129,20 @@ impl Joiner {
                 "this node belongs to another cluster than the token; run `keelson reset`, and use a new --data-dir"
             );
         }
-        if let Some((identity, known)) = held.filter(certificates::is_valid).zip(known.as_ref()) {
-            return Ok((self.connector(known, Some(&identity), None)?, identity));
+        if let Some((held, known)) = held.zip(known.as_ref()) {
+            let connector = self.connector(known, Some(&held), None)?;
+            if certificates::is_valid(&held) {
+                return Ok((connector, held));
+            }
+            // It expired while this machine was off, and still serves to ask for the next.
+            match certificate.request(&connector.client("kubelet")).await {
+                Ok(renewed) => {
+                    certificate.save(&renewed)?;
+                    return Ok((self.connector(known, Some(&renewed), None)?, renewed));
+                }
+                Err(error) if self.token.is_none() => return Err(error),
+                Err(_) => {}
+            }
         }
 
         let token = self.token.as_ref().context("this node has no valid certificate, so it needs --token")?;

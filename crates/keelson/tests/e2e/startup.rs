@@ -33,8 +33,12 @@ fn each_obstacle_gets_one_message_with_a_remedy() {
         let (folder, _taken) = (TempDir::new().unwrap(), TcpListener::bind("0.0.0.0:6443").unwrap());
         let files = [
             ("bad.yaml", "a: 1\nb: [\n"),
-            ("typo.yaml", "{apiVersion: v1, kind: Secret, dat: {}}"),
-            ("listen.yaml", "listen: 7"),
+            ("typo.yaml", "# note\r\n---\r\napiVersion: v1\r\nkind: Secret\r\ndat: {}"),
+            (
+                "list.yaml",
+                "kind: List\nitems:\n- {apiVersion: v1, kind: Pod, metadata: {name: a}}\n- apiVersion: v1\n  kind: Pod\n  spec:\n    priority: high",
+            ),
+            ("listen.yaml", "\nroles: api\nlisten: 7"),
         ];
         files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
         for (flag, expected) in [
@@ -45,9 +49,10 @@ fn each_obstacle_gets_one_message_with_a_remedy() {
             ("--disable-admission-plugins=Nothing", "there is no admission plugin Nothing"),
             ("--apply=missing.yaml", "cannot apply missing.yaml"),
             ("--apply=bad.yaml", "line 2"),
-            ("--apply=typo.yaml", r#"unknown field "dat""#),
-            ("--config=typo.yaml", r#""apiVersion" is not a flag"#),
-            ("--config=listen.yaml", "listen.yaml: invalid value '7'"),
+            ("--apply=typo.yaml", r#"typo.yaml: line 5: unknown field "dat""#),
+            ("--apply=list.yaml", "list.yaml: line 7: "),
+            ("--config=typo.yaml", r#"line 3: "apiVersion" is not a flag"#),
+            ("--config=listen.yaml", "listen.yaml: line 3: invalid value '7'"),
         ] {
             let said = refusal(keelson().current_dir(&folder).args(["up", "--roles=api", "--data-dir=data", flag]));
             assert!(said.contains(expected) && said.lines().count() == 1, "{flag}: {said}");
@@ -71,13 +76,24 @@ fn manifests_and_settings_are_read_however_they_were_saved() {
             &format!("{pod}\n---\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: Not_Valid}}}}"),
         );
         save("objects/inner/2.yml", "{kind: List, items: [{apiVersion: v1, kind: Namespace, metadata: {name: shop}}]}");
+        save("objects/0.yaml", "{apiVersion: example.com/v1, kind: Hat, metadata: {name: top}}");
+        let versions = "[{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]";
+        let definition =
+            format!("{{group: example.com, scope: Cluster, names: {{kind: Hat, plural: hats}}, versions: {versions}}}");
+        let head =
+            "apiVersion: apiextensions.k8s.io/v1\nkind: CustomResourceDefinition\nmetadata: {name: hats.example.com}";
+        save("objects/3.yaml", &format!("{head}\nspec: {definition}"));
         save("objects/notes.txt", "not: [a manifest");
         let objects = folder.path().join("objects");
         let config = save("config.yaml", &format!("apply: [{objects:?}]\nlisten: 0.0.0.0:7001\nroles: api"));
 
         let cluster = Cluster::start(CONTROL_PLANE, &["--config", &config]);
-        wait_until("the summary", || cluster.log().contains("applied 2 of 3 objects"));
-        assert!(cluster.log().contains("cannot apply ConfigMap default/Not_Valid from"));
+        wait_until("the summary", || cluster.log().contains("applied 4 of 5 objects"));
+        assert!(
+            cluster.log().contains("cannot apply ConfigMap default/Not_Valid from")
+                && cluster.log().contains("1.yaml, line 5: ")
+        );
+        assert_eq!(cluster.kubectl(&["get", "hats", "-o=name"]), "hat.example.com/top\n");
         assert!(cluster.log().contains("https://127.0.0.1:7001"));
         assert_eq!(cluster.kubectl(&["get", "pods", "-n=shop", "-o=name"]), "pod/early\n");
     });

@@ -26,19 +26,28 @@ use crate::tuning::{Signal, Tuning, bytes};
 
 /// How often images are looked at, in rounds.
 const IMAGE_ROUNDS: u64 = 30;
+/// A runtime that restarts does not take the node out of service.
+const FAULTY_ROUNDS: u32 = 3;
+/// Evicting a pod that holds less of the disk would mend nothing.
+const LEAST_DISK_GAIN: u64 = 1 << 20;
 
 struct Housekeeper<'a> {
     context: &'a Arc<Context>,
     watch: Watch,
     images: Images,
+    /// For how many rounds the runtime has had a fault.
+    faulty_rounds: u32,
 }
 
 pub async fn run(context: &Arc<Context>) -> Infallible {
-    let (mut keeper, mut settings) =
-        (Housekeeper { context, watch: Watch::default(), images: Images::default() }, context.config.tuning.clone());
+    let (mut keeper, mut settings) = (
+        Housekeeper { context, watch: Watch::default(), images: Images::default(), faulty_rounds: 0 },
+        context.config.tuning.clone(),
+    );
     let mut round = 0;
     loop {
         let tuning = settings.borrow_and_update().clone();
+        keeper.check_runtime().await;
         if let Err(error) = keeper.make_round(&tuning, round % IMAGE_ROUNDS == 0).await {
             tracing::warn!("cannot look after the node's images: {error}");
         }
@@ -65,6 +74,15 @@ impl Housekeeper<'_> {
             (Signal::ImageInodes, images.inodes),
             (Signal::Pids, read_pids()),
         ])
+    }
+
+    async fn check_runtime(&mut self) {
+        let fault = self.context.runtime.fault().await;
+        self.faulty_rounds = if fault.is_some() { self.faulty_rounds.saturating_add(1) } else { 0 };
+        let lasting = fault.filter(|_| self.faulty_rounds >= FAULTY_ROUNDS);
+        if std::mem::replace(&mut self.context.findings.lock().runtime_fault, lasting.clone()) != lasting {
+            self.context.node_changed.notify_one();
+        }
     }
 
     async fn make_round(&mut self, tuning: &Tuning, with_images: bool) -> keelson_runtime::Result<()> {
@@ -147,7 +165,9 @@ impl Housekeeper<'_> {
                 Signal::Pids => 0,
                 _ => self.context.storage_of(&pod).await.total(),
             };
-            candidates.push((pressure::rank(&pod, resource, used), inbox, used));
+            if used >= LEAST_DISK_GAIN || matches!(signal, Signal::Memory | Signal::Pids) {
+                candidates.push((pressure::rank(&pod, resource, used), inbox, used));
+            }
         }
         let Some((_, inbox, used)) = candidates.into_iter().min_by(|a, b| a.0.cmp(&b.0)) else { return };
         let cause = format!("{signal} was {}, below the threshold of {}", bytes(available), bytes(least));

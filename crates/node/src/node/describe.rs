@@ -24,6 +24,7 @@ pub struct Findings {
     /// In the order of [`PRESSURES`].
     pub pressures: [bool; 3],
     pub images: Option<Vec<ContainerImage>>,
+    pub runtime_fault: Option<String>,
 }
 
 pub fn labels(config: &NodeConfig, machine: &Machine) -> Map<Str> {
@@ -59,16 +60,24 @@ pub fn status(node: &Node, context: &Context, ready: bool, now: Time) -> NodeSta
     status.runtime_handlers = vec![NodeRuntimeHandler { name: Str::default(), features }];
     status.features = Some(NodeFeatures { supplemental_groups_policy: Some(runtime.has_strict_groups) }.into());
     status.images = findings.images.unwrap_or(status.images);
-    set_conditions(&mut status, findings.pressures, ready, now);
+    set_conditions(&mut status, findings.pressures, findings.runtime_fault, ready, now);
     status
 }
 
-fn set_conditions(status: &mut NodeStatus, pressures: [bool; 3], ready: bool, now: Time) {
+fn set_conditions(
+    status: &mut NodeStatus,
+    pressures: [bool; 3],
+    runtime_fault: Option<String>,
+    ready: bool,
+    now: Time,
+) {
     let pressures = PRESSURES.into_iter().zip(pressures).map(|((type_, what, reasons), holds)| {
         let (state, verb) = if holds { ("True", "is short of") } else { ("False", "has enough") };
         (type_, state, reasons[usize::from(holds)], format!("the node {verb} {what}"))
     });
-    let readiness = if ready {
+    let readiness = if let Some(fault) = runtime_fault {
+        ("Ready", "False", "KubeletNotReady", format!("the container runtime is not ready: {fault}"))
+    } else if ready {
         ("Ready", "True", "KubeletReady", "the node can run pods".into())
     } else {
         ("Ready", "False", "KubeletNotReady", "the pod network waits for a controller to set spec.podCIDR".into())
@@ -98,9 +107,9 @@ mod tests {
     #[test]
     fn only_a_change_moves_a_conditions_time() {
         let mut status = NodeStatus::default();
-        set_conditions(&mut status, [false; 3], true, Time::from_unix(10));
+        set_conditions(&mut status, [false; 3], None, true, Time::from_unix(10));
         status.conditions[3].status = "Unknown".into();
-        set_conditions(&mut status, [false, true, false], true, Time::from_unix(30));
+        set_conditions(&mut status, [false, true, false], None, true, Time::from_unix(30));
         let brief: Vec<_> =
             status.conditions.iter().map(|own| (own.status.as_str(), own.last_transition_time.unix())).collect();
         assert_eq!(brief, [("False", 10), ("True", 30), ("False", 10), ("True", 30)]);

@@ -59,6 +59,17 @@ pub struct Memory {
     pub removed: bool,
 }
 
+impl Memory {
+    /// They were measured by a clock that has been set since.
+    pub fn forget_pauses(&mut self) {
+        let setbacks = self.setbacks.values_mut().map(|setback| &mut setback.retry);
+        setbacks
+            .chain(&mut self.stalled)
+            .chain(&mut self.volumes.retry)
+            .for_each(|retry| retry.at = SystemTime::UNIX_EPOCH);
+    }
+}
+
 /// The pod's containers are to stop for good.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ending {

@@ -65,7 +65,7 @@ impl Worker {
     }
 
     pub async fn run(mut self) {
-        let mut retry = None;
+        let (mut retry, mut jumps) = (None, keelson_client::clock::jumps());
         loop {
             self.take_news();
             if self.memory.removed && (self.memory.gone || is_static(&self.effects.pod)) {
@@ -85,6 +85,10 @@ impl Worker {
             });
             tokio::select! {
                 () = self.inbox.woken() => {}
+                _ = jumps.changed() => {
+                    self.memory.forget_pauses();
+                    self.inbox.sources_changed();
+                }
                 () = sleep_until(wake_at.unwrap_or(SystemTime::UNIX_EPOCH)), if wake_at.is_some() => {}
                 Some(done) = self.tasks.join_next() => match done {
                     Ok(done) => steps::finish(done, &self.effects, &mut self.memory, SystemTime::now()),

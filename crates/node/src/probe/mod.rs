@@ -6,7 +6,7 @@ mod http;
 mod schedule;
 
 use std::fmt;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use keelson_api::core::v1::{Container, Probe};
 
@@ -107,12 +107,11 @@ impl Prober<'_> {
     async fn verdicts(&self, kind: Kind, eager: bool, is_final: impl Fn(bool) -> bool) -> bool {
         let Some(probe) = kind.of(self.container) else { return true };
         // After a slow start or an adoption the initial delay is long past, and the first period begins now.
-        let delay = seconds(probe.initial_delay_seconds);
-        let origin = SystemTime::now().checked_sub(delay).map_or(self.started_at, |at| at.max(self.started_at));
-        let mut schedule = Schedule::new(probe, origin, eager);
+        let delay = seconds(probe.initial_delay_seconds).saturating_sub(self.started_at.elapsed().unwrap_or_default());
+        let mut schedule = Schedule::new(probe, Instant::now() + delay, eager);
         loop {
-            sleep_until(schedule.next()).await;
-            let began = SystemTime::now();
+            tokio::time::sleep_until(schedule.next().into()).await;
+            let began = Instant::now();
             let (passed, complaint) = match Box::pin(self.target.probe(probe)).await {
                 Outcome::Passed => (Some(true), None),
                 Outcome::Failed(why) => (Some(false), Some(format!("{kind} probe failed: {why}"))),

@@ -1,6 +1,6 @@
 //! When a probe runs, and what its results add up to.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant};
 
 use keelson_api::core::v1::Probe;
 
@@ -13,15 +13,16 @@ const FIRST_EARLY_PAUSE: Duration = Duration::from_millis(25);
 pub struct Schedule {
     period: Duration,
     thresholds: (i32, i32),
-    counted_at: SystemTime,
-    early: Option<(SystemTime, Duration)>,
+    counted_at: Instant,
+    early: Option<(Instant, Duration)>,
     /// The latest result, and how often in a row it came.
     streak: (bool, i32),
 }
 
 impl Schedule {
-    pub fn new(probe: &Probe, started: SystemTime, eager: bool) -> Self {
-        let (first, period) = (started + seconds(probe.initial_delay_seconds), seconds(probe.period_seconds.max(1)));
+    /// `first` is when the initial delay ends.
+    pub fn new(probe: &Probe, first: Instant, eager: bool) -> Self {
+        let period = seconds(probe.period_seconds.max(1));
         Self {
             period,
             thresholds: (probe.success_threshold, probe.failure_threshold),
@@ -31,7 +32,7 @@ impl Schedule {
         }
     }
 
-    pub fn next(&self) -> SystemTime {
+    pub fn next(&self) -> Instant {
         self.early.map_or(self.counted_at, |(at, _)| at.min(self.counted_at))
     }
 
@@ -40,7 +41,7 @@ impl Schedule {
     }
 
     /// Takes the result of the try that began at `began`, and gives the verdict once a threshold is met.
-    pub fn record(&mut self, passed: Option<bool>, began: SystemTime) -> Option<bool> {
+    pub fn record(&mut self, passed: Option<bool>, began: Instant) -> Option<bool> {
         if self.is_early() && passed != Some(true) {
             self.early = self.early.map(|(_, pause)| (began + pause, pause * 3 / 2));
             return None;
@@ -54,16 +55,15 @@ impl Schedule {
 
 #[cfg(test)]
 mod tests {
-    use std::time::UNIX_EPOCH;
-
     use super::*;
 
     /// The millisecond of the first verdict on a container that is up from `up_at` on.
     fn first_verdict(probe: &str, eager: bool, up_at: u128) -> (u128, bool) {
-        let probe = format!("{{initialDelaySeconds: 2, periodSeconds: 10, failureThreshold: 3, {probe}}}");
-        let mut schedule = Schedule::new(&keelson_api::yaml::parse(&probe).unwrap(), UNIX_EPOCH, eager);
+        let probe = format!("{{periodSeconds: 10, failureThreshold: 3, {probe}}}");
+        let start = Instant::now();
+        let mut schedule = Schedule::new(&keelson_api::yaml::parse(&probe).unwrap(), start + seconds(2), eager);
         loop {
-            let (at, millis) = (schedule.next(), schedule.next().duration_since(UNIX_EPOCH).unwrap().as_millis());
+            let (at, millis) = (schedule.next(), schedule.next().duration_since(start).as_millis());
             if let Some(verdict) = schedule.record(Some(millis >= up_at), at) {
                 return (millis, verdict);
             }

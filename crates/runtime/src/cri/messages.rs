@@ -8,7 +8,10 @@ keelson_grpc::messages! {
     Signed { 1 value: i64 as (int64) }
     Unsigned { 1 value: u64 as (uint64) }
     Version { 2 runtime_name: String as (string), 3 runtime_version: String as (string) }
+    Condition { 1 kind: String as (string), 2 holds: bool as (bool), 4 message: String as (string) }
+    Conditions { 1 all: Vec<Condition> as (message, repeated) }
     Status {
+        1 conditions: Option<Conditions> as (message, optional),
         3 runtime_handlers: Vec<Handler> as (message, repeated),
         4 features: Option<Features> as (message, optional),
     }

@@ -26,6 +26,7 @@ const POD: &str = "keelson/pod";
 const SANDBOX: &str = "keelson/sandbox";
 const CONFIG: &str = "keelson/config";
 const IMAGE_ID: &str = "keelson/image-id";
+const STATE_UNKNOWN: i32 = 3;
 const EVENT_BACKLOG: usize = 256;
 const FOR_EVER: Duration = Duration::from_hours(24 * 365);
 
@@ -122,6 +123,15 @@ impl Drop for CriRuntime {
 
 #[async_trait]
 impl Runtime for CriRuntime {
+    async fn fault(&self) -> Option<String> {
+        let conditions = match self.socket.call::<cri::Status>("Status", cri::Nothing {}).await {
+            Ok(status) => status.conditions.unwrap_or_default().all,
+            Err(error) => return Some(error.to_string()),
+        };
+        let required = conditions.into_iter().filter(|own| matches!(&*own.kind, "RuntimeReady" | "NetworkReady"));
+        required.filter(|own| !own.holds).map(|own| format!("{}=false: {}", own.kind, own.message)).next()
+    }
+
     async fn info(&self) -> Result<RuntimeInfo> {
         Ok(self.info.clone())
     }
@@ -202,8 +212,17 @@ impl Runtime for CriRuntime {
     }
 
     async fn container_status(&self, id: &str) -> Result<ContainerStatus> {
-        let cri::ContainerAnswer { status } = self.socket.call("ContainerStatus", named(id)).await?;
-        Ok(answers::container(status.unwrap_or_default()))
+        let ask = async || {
+            let cri::ContainerAnswer { status } = self.socket.call("ContainerStatus", named(id)).await?;
+            Ok(status.unwrap_or_default())
+        };
+        let status: Result<cri::ContainerStatus> = ask().await;
+        if !status.as_ref().is_ok_and(|own| own.state == STATE_UNKNOWN) {
+            return status.map(answers::container);
+        }
+        // It may still run, and would then do so beside its replacement.
+        self.stop_container(id, Duration::ZERO).await?;
+        ask().await.map(answers::container)
     }
 
     async fn list_containers(&self, sandbox_id: Option<&str>) -> Result<Vec<ContainerStatus>> {

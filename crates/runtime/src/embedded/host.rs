@@ -13,28 +13,38 @@ use crate::{Error, ImageStore, Result, mounts, sys};
 
 /// Checks cheaply that containers can run here. The error names the cause and the remedy.
 pub fn preflight() -> Result<()> {
-    let privileged =
-        rustix::thread::capabilities(None).is_ok_and(|own| own.effective.contains(CapabilitySet::SYS_ADMIN));
-    let namespaces = ["net", "pid", "ipc", "uts"];
-    let fault = if !rustix::process::geteuid().is_root() {
-        "they need root; use sudo, or leave the node out with --roles api,controllers,scheduler".to_owned()
-    } else if !privileged {
-        "this process lacks CAP_SYS_ADMIN; if Keelson itself runs in a container, make that one privileged".to_owned()
-    } else if let Err(error) = sys::read_only_executable() {
-        format!("the mount_setattr system call fails ({error}); upgrade to Linux 5.12 or later")
-    } else if fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC).is_err() {
-        "the kernel has no overlayfs; run `modprobe overlay`, or use a kernel with CONFIG_OVERLAY_FS".to_owned()
-    } else if let Some(name) = namespaces.into_iter().find(|name| !Path::new("/proc/self/ns").join(name).exists()) {
-        format!("the kernel has no {name} namespaces; use a kernel with CONFIG_{}_NS", name.to_uppercase())
-    } else if let Some(name) = cgroup::missing_controller() {
-        format!(
-            "{} lacks the {name} controller; mount it, or add cgroup_enable={name} to the kernel's command line",
-            cgroup::MOUNT
-        )
-    } else {
-        return Ok(());
-    };
-    Err(Error::Failed(format!("cannot run containers: {fault}")))
+    let fault = privilege_fault().or_else(kernel_fault).or_else(cgroup_fault);
+    fault.map_or(Ok(()), |fault| Err(Error::Failed(format!("cannot run containers: {fault}"))))
+}
+
+pub fn privilege_fault() -> Option<String> {
+    if !rustix::process::geteuid().is_root() {
+        return Some("they need root; use sudo, or leave the node out with --roles api,controllers,scheduler".into());
+    }
+    let own = rustix::thread::capabilities(None).map_or(CapabilitySet::empty(), |own| own.effective);
+    let remedy = "this process lacks CAP_SYS_ADMIN; if Keelson itself runs in a container, make that one privileged";
+    (!own.contains(CapabilitySet::SYS_ADMIN)).then(|| remedy.into())
+}
+
+/// It takes privileges to tell.
+pub fn kernel_fault() -> Option<String> {
+    if let Err(error) = sys::read_only_executable() {
+        return Some(format!("the mount_setattr system call fails ({error}); upgrade to Linux 5.12 or later"));
+    }
+    if fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC).is_err() {
+        return Some(
+            "the kernel has no overlayfs; run `modprobe overlay`, or use a kernel with CONFIG_OVERLAY_FS".into(),
+        );
+    }
+    let name = ["net", "pid", "ipc", "uts"].into_iter().find(|name| !Path::new("/proc/self/ns").join(name).exists())?;
+    Some(format!("the kernel has no {name} namespaces; use a kernel with CONFIG_{}_NS", name.to_uppercase()))
+}
+
+pub fn cgroup_fault() -> Option<String> {
+    let (name, mount) = (cgroup::missing_controller()?, cgroup::MOUNT);
+    Some(format!(
+        "{mount} lacks the {name} controller; mount it, or add cgroup_enable={name} to the kernel's command line"
+    ))
 }
 
 /// Kills every container and supervisor of a data folder whose Keelson has stopped, and removes

@@ -26,7 +26,7 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
 use self::container::Container;
-pub use self::host::{preflight, reset};
+pub use self::host::{cgroup_fault, kernel_fault, preflight, privilege_fault, reset};
 use self::layout::Layout;
 use self::sandbox::Sandbox;
 use crate::error::Context;

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::format::{Descriptor, ImageConfig, MAX_DOCUMENT_BYTES, MAX_INDEX_DEPTH, Manifest, for_this_platform};
 use super::reference::Reference;
-use super::{Digest, ImageStore, layer};
+use super::{Digest, ImageStore, tarball};
 use crate::error::Context;
 use crate::{Error, Image, Result};
 
@@ -55,7 +55,7 @@ impl Archive {
     fn spool(source: impl Read, folder: &Path) -> io::Result<Self> {
         let (mut files, mut links) = (HashMap::new(), HashMap::new());
         let mut count = 0u64;
-        layer::each_entry(&mut layer::decompress(source)?, |entry| {
+        tarball::each_entry(&mut tarball::decompress(source)?, |entry, _| {
             let path = normalize(&entry.path()?);
             let kind = entry.header().entry_type();
             if kind.is_file() {

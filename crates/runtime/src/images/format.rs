@@ -28,11 +28,17 @@ pub struct Descriptor {
 pub struct Platform {
     os: String,
     architecture: String,
+    variant: String,
 }
 
 impl Platform {
     pub fn runs_here(&self) -> bool {
         matches!(&*self.os, "" | "linux") && (self.architecture.is_empty() || self.architecture == architecture())
+    }
+
+    /// Other variants need more of the processor.
+    fn is_baseline(&self) -> bool {
+        matches!((&*self.architecture, &*self.variant), (_, "") | ("amd64", "v1") | ("arm64", "v8"))
     }
 }
 
@@ -54,8 +60,9 @@ pub enum Manifest {
 
 /// The entry of an index that this machine runs.
 pub fn for_this_platform(entries: &[Descriptor]) -> Result<&Descriptor> {
-    let named = entries.iter().find(|entry| entry.platform.as_ref().is_some_and(Platform::runs_here));
+    let named = entries.iter().filter(|entry| entry.platform.as_ref().is_some_and(Platform::runs_here));
     named
+        .min_by_key(|entry| !entry.platform.as_ref().is_some_and(Platform::is_baseline))
         .or_else(|| entries.iter().find(|entry| entry.platform.is_none()))
         .ok_or_else(|| Error::Invalid(format!("the image has no variant for linux/{}", architecture())))
 }

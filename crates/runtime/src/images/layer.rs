@@ -3,109 +3,54 @@
 //! Every entry is made by a single name inside a folder that [`Root`] resolved, with calls that do
 //! not follow links. That is what keeps a layer inside its own folder.
 
-use std::cell::Cell;
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Timespec, Timestamps, XattrFlags};
-use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
-use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 use tar::EntryType;
 
 use super::digest::{Digest, Digesting};
+use super::tarball::{Entry, Extensions, decompress, each_entry};
 use crate::files::{Root, path_of};
 
-/// The most that the names and attributes of one tar entry may take.
-const MAX_HEADER_BYTES: u64 = 1 << 20;
+/// Their times are kept in memory until the end.
+const MAX_FOLDER_NAME_BYTES: usize = 32 << 20;
+/// What an entry takes on disk beyond its content, roughly.
+const ENTRY_BYTES: u64 = 4096;
+/// A layer leaves one part in this many of the disk free, up to the size below, for the cluster's own writes.
+const RESERVED_SHARE: u64 = 50;
+const MOST_RESERVED_BYTES: u64 = 256 << 20;
 
-/// Undoes gzip or zstd, told by their first bytes; anything else passes through.
-pub fn decompress<'a>(mut source: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
-    let mut magic = Vec::new();
-    source.by_ref().take(4).read_to_end(&mut magic)?;
-    let source = BufReader::with_capacity(64 << 10, io::Cursor::new(magic.clone()).chain(source));
-    Ok(match magic[..] {
-        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(source)),
-        [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
-            Box::new(ZstdFrames { source, frame: FrameDecoder::new() })
-        }
-        _ => Box::new(source),
-    })
-}
-
-/// Decodes a run of zstd frames, as `zstd:chunked` layers have, where the library stops after one.
-struct ZstdFrames<R> {
-    source: R,
-    frame: FrameDecoder,
-}
-
-impl<R: BufRead> Read for ZstdFrames<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.frame.can_collect() == 0 {
-            let step = if !self.frame.is_finished() {
-                self.frame.decode_blocks(&mut self.source, BlockDecodingStrategy::UptoBlocks(1)).map(drop)
-            } else if self.source.fill_buf()?.is_empty() {
-                return Ok(0);
-            } else {
-                self.frame.reset(&mut self.source)
-            };
-            match step {
-                Err(FrameDecoderError::ReadFrameHeaderError(ReadFrameHeaderError::SkipFrame { length, .. })) => {
-                    io::copy(&mut self.source.by_ref().take(length.into()), &mut io::sink())?;
-                }
-                step => step.map_err(io::Error::other)?,
-            }
-        }
-        self.frame.read(buffer)
-    }
-}
-
-struct Limited<'a>(&'a mut dyn Read, &'a Cell<u64>);
-
-impl Read for Limited<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.0.read(buffer)?;
-        let left = self.1.get().checked_sub(count as u64);
-        self.1.set(left.ok_or_else(|| io::Error::other("an entry's header is larger than 1 MiB"))?);
-        Ok(count)
-    }
-}
-
-type Entry<'a, 'b> = tar::Entry<'a, &'b mut dyn Read>;
-
-/// Visits a tar archive's entries, without letting a header fill the memory.
-pub fn each_entry(source: &mut dyn Read, mut visit: impl FnMut(&mut Entry) -> io::Result<()>) -> io::Result<()> {
-    let allowance = Cell::new(MAX_HEADER_BYTES);
-    let mut source = Limited(source, &allowance);
-    for entry in tar::Archive::new(&mut source as &mut dyn Read).entries()? {
-        let mut entry = entry?;
-        allowance.set(u64::MAX);
-        visit(&mut entry).map_err(|error| {
-            io::Error::other(format!("{:.200}: {error}", String::from_utf8_lossy(&entry.path_bytes())))
-        })?;
-        io::copy(&mut entry, &mut io::sink())?;
-        allowance.set(MAX_HEADER_BYTES);
-    }
-    Ok(())
+fn room_in(folder: &Path) -> io::Result<u64> {
+    let disk = rustix::fs::statvfs(folder)?;
+    let [free, all] = [disk.f_bavail, disk.f_blocks].map(|blocks| blocks.saturating_mul(disk.f_frsize));
+    Ok(free.saturating_sub((all / RESERVED_SHARE).min(MOST_RESERVED_BYTES)))
 }
 
 /// Unpacks into an empty folder. Returns the digest of the uncompressed layer and its files' size.
 pub fn unpack(blob: impl Read, folder: &Path) -> io::Result<(Digest, u64)> {
     let root = Root::new(folder)?;
     let mut tar = Digesting::new(decompress(blob)?);
-    let mut size = 0u64;
-    let mut folder_times = Vec::new();
-    each_entry(&mut tar, |entry| {
-        size = size.saturating_add(entry.size());
+    let (mut size, mut room) = (0u64, room_in(folder)?);
+    let (mut folder_times, mut folder_name_bytes) = (Vec::new(), 0);
+    each_entry(&mut tar, |entry, extensions| {
+        let too_large = || io::Error::other("the layer is larger than the room that is left on the disk");
+        room = room.checked_sub(entry.size().saturating_add(ENTRY_BYTES)).ok_or_else(too_large)?;
+        size += entry.size();
         let path = relative(&entry.path()?)?;
         if entry.header().entry_type().is_dir() {
+            folder_name_bytes += path.as_os_str().len() + size_of::<(PathBuf, Timestamps)>();
+            if folder_name_bytes > MAX_FOLDER_NAME_BYTES {
+                return Err(io::Error::other("the names of the layer's folders take more than 32 MiB"));
+            }
             folder_times.push((path.clone(), times(entry.header())));
         }
-        add_entry(&root, &path, entry)
+        add_entry(&root, &path, entry, extensions)
     })?;
     // Last, because adding to a folder changes its time. A later entry may have replaced it.
     for (path, times) in folder_times {
@@ -135,7 +80,7 @@ impl Place {
     }
 }
 
-fn add_entry(root: &Root, path: &Path, entry: &mut Entry) -> io::Result<()> {
+fn add_entry(root: &Root, path: &Path, entry: &mut Entry, extensions: Extensions) -> io::Result<()> {
     let kind = entry.header().entry_type();
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
     if kind == EntryType::XGlobalHeader {
@@ -149,7 +94,7 @@ fn add_entry(root: &Root, path: &Path, entry: &mut Entry) -> io::Result<()> {
     let at = &place.path;
     let old = fs::symlink_metadata(at).ok();
     match &old {
-        Some(old) if old.is_dir() && kind.is_dir() => return set_attributes(at, entry),
+        Some(old) if old.is_dir() && kind.is_dir() => return set_attributes(at, entry.header(), extensions),
         Some(old) if old.is_dir() => fs::remove_dir_all(at)?,
         Some(_) => fs::remove_file(at)?,
         None => {}
@@ -180,7 +125,7 @@ fn add_entry(root: &Root, path: &Path, entry: &mut Entry) -> io::Result<()> {
         }
         other => return Err(io::Error::other(format!("unknown entry type {other:?}"))),
     }
-    set_attributes(at, entry)
+    set_attributes(at, entry.header(), extensions)
 }
 
 /// A whiteout hides what lower layers have, never what its own layer has.
@@ -203,8 +148,7 @@ fn make_opaque(folder: &Path) -> io::Result<()> {
     Ok(rustix::fs::lsetxattr(folder, "trusted.overlay.opaque", b"y", XattrFlags::empty())?)
 }
 
-fn set_attributes(at: &Path, entry: &mut Entry) -> io::Result<()> {
-    let header = entry.header().clone();
+fn set_attributes(at: &Path, header: &tar::Header, extensions: Extensions) -> io::Result<()> {
     // Some tools leave the owner blank to mean root.
     let id = |id: io::Result<u64>| u32::try_from(id.unwrap_or(0)).map_err(io::Error::other);
     // The owner comes first: changing it clears set-user-ID bits and file capabilities.
@@ -212,17 +156,17 @@ fn set_attributes(at: &Path, entry: &mut Entry) -> io::Result<()> {
     if header.entry_type() != EntryType::Symlink {
         rustix::fs::chmod(at, Mode::from_raw_mode(header.mode()? & 0o7777))?;
     }
-    for extension in entry.pax_extensions()?.into_iter().flatten().flatten() {
-        let Some(name) = extension.key_bytes().strip_prefix(b"SCHILY.xattr.") else { continue };
+    for (key, value) in extensions {
+        let Some(name) = key.strip_prefix(b"SCHILY.xattr.") else { continue };
         // Other attributes, such as trusted.overlay.*, would speak to the host's kernel.
         if name == b"security.capability" || name.starts_with(b"user.") || name.starts_with(b"system.posix_acl_") {
-            match rustix::fs::lsetxattr(at, name, extension.value_bytes(), XattrFlags::empty()) {
+            match rustix::fs::lsetxattr(at, name, value, XattrFlags::empty()) {
                 Err(rustix::io::Errno::PERM | rustix::io::Errno::NOTSUP) if name.starts_with(b"user.") => {}
                 result => result?,
             }
         }
     }
-    Ok(rustix::fs::utimensat(CWD, at, &times(&header), AtFlags::SYMLINK_NOFOLLOW)?)
+    Ok(rustix::fs::utimensat(CWD, at, &times(header), AtFlags::SYMLINK_NOFOLLOW)?)
 }
 
 fn times(header: &tar::Header) -> Timestamps {
@@ -282,10 +226,20 @@ mod tests {
     }
 
     #[test]
-    fn reads_every_zstd_frame() {
-        let skippable = vec![0x50, 0x2a, 0x4d, 0x18, 2, 0, 0, 0, 9, 9];
-        let stream = [Compression::Zstd.apply(b"one "), skippable, Compression::Zstd.apply(b"two")].concat();
-        assert_eq!(io::read_to_string(decompress(&stream[..]).unwrap()).unwrap(), "one two");
+    fn keeps_an_attribute_that_has_a_line_break() {
+        let (root, mut tar) = (tempfile::tempdir().unwrap(), tar::Builder::new(Vec::new()));
+        for name in ["first", "second"] {
+            tar.append_pax_extensions([(&*format!("SCHILY.xattr.user.{name}"), &b"a\nb"[..])]).unwrap();
+            let mut header = tar::Header::new_ustar();
+            header.set_mode(0o644);
+            header.set_size(3);
+            tar.append_data(&mut header, name, &b"abc"[..]).unwrap();
+        }
+        unpack(&tar.into_inner().unwrap()[..], root.path()).unwrap();
+        let mut value = [0; 3];
+        rustix::fs::getxattr(root.path().join("second"), "user.second", &mut value).unwrap();
+        assert_eq!(&value, b"a\nb");
+        assert!(rustix::fs::getxattr(root.path().join("second"), "user.first", &mut value).is_err());
     }
 
     #[test]

@@ -8,9 +8,11 @@ mod pull;
 mod reference;
 mod registries;
 mod store;
+mod tarball;
 
-pub(crate) use digest::Digest;
+pub use digest::Digest;
 pub(crate) use format::RunSettings;
+pub use layer::unpack as unpack_layer;
 pub(crate) use pull::Puller;
 pub(crate) use reference::Reference;
 pub use registries::Registries;

@@ -7,7 +7,9 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use oci_client::Client;
 use oci_client::client::{ClientConfig, ClientProtocol};
+use oci_client::errors::OciDistributionError;
 use oci_client::secrets::RegistryAuth;
+use oci_client::token_cache::{RegistryOperation, RegistryTokenType};
 use parking_lot::Mutex;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
@@ -129,13 +131,26 @@ impl Source {
         }
     }
 
+    async fn manifest(&self, remote: &oci_client::Reference) -> Result<impl std::ops::Deref<Target = [u8]> + use<>> {
+        let mut fetched = self.client.pull_manifest_raw(remote, &self.auth, MANIFEST_TYPES).await;
+        if let Err(OciDistributionError::UnauthorizedError { .. }) = fetched {
+            // The client keeps a token server's refusal to itself, and logs in only where `/v2/` asks for that.
+            let token = self.client.auth(remote, &self.auth, RegistryOperation::Pull).await.context("log in")?;
+            if let (None, RegistryAuth::Basic(user, password)) = (token, &self.auth) {
+                let login = RegistryTokenType::Basic(user.clone(), password.clone());
+                self.client.tokens.insert(remote, RegistryOperation::Pull, login).await;
+                fetched = self.client.pull_manifest_raw(remote, &self.auth, MANIFEST_TYPES).await;
+            }
+        }
+        fetched.map(|(bytes, _)| bytes).context("get the manifest")
+    }
+
     /// The digest that the name stands for, and this platform's configuration and layers.
     async fn resolve(&self) -> Result<(Digest, Descriptor, Vec<Descriptor>)> {
         let mut version = self.reference.version.clone();
         let mut first = None;
         for _ in 0..=MAX_INDEX_DEPTH {
-            let fetched = self.client.pull_manifest_raw(&self.remote(&version), &self.auth, MANIFEST_TYPES).await;
-            let (bytes, _) = fetched.context("get the manifest")?;
+            let bytes = self.manifest(&self.remote(&version)).await?;
             let digest = Digest::of(&bytes);
             if let Version::Digest(expected) = &version {
                 expected.verify(&digest).context("trust the manifest")?;

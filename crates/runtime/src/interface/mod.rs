@@ -29,6 +29,11 @@ pub type Labels = BTreeMap<String, String>;
 pub trait Runtime: Send + Sync + 'static {
     async fn info(&self) -> Result<RuntimeInfo>;
 
+    /// Why no pod could be started now, if that is so.
+    async fn fault(&self) -> Option<String> {
+        None
+    }
+
     /// Changes from now on. A receiver that lags must list everything again.
     fn subscribe(&self) -> broadcast::Receiver<Event>;
 

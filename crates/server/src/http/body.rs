@@ -16,7 +16,7 @@ use super::media::{Encoding, header_text};
 use super::query::Query;
 use crate::pipeline::{Call, Edit, FieldValidation, invalid_options};
 
-const MAX_BYTES: usize = 3 << 20;
+pub(super) const MAX_BYTES: usize = 3 << 20;
 const TIMEOUT: Duration = Duration::from_secs(60);
 const STRATEGIC: &str = "application/strategic-merge-patch+json";
 const APPLY: &str = "application/apply-patch+yaml";

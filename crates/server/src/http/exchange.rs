@@ -12,7 +12,10 @@ use keelson_auth::Subject;
 use tokio::sync::oneshot;
 
 use super::Front;
+use super::body::MAX_BYTES;
+use super::budget::{BODY_GROWTH, REQUEST_BYTES};
 use super::identity::{self, Peer};
+use super::insight::Question;
 use super::media::header_text;
 use super::query::Query;
 use super::response::{self, Response};
@@ -28,6 +31,7 @@ struct Exchange<'a> {
     head: &'a Parts,
     query: &'a Query<'a>,
     route: &'a Route<'a>,
+    question: Option<Question>,
     segments: &'a [&'a str],
     trail: Option<Arc<Trail>>,
 }
@@ -37,11 +41,12 @@ impl Front {
         let (started, pipeline, (head, body)) = (Instant::now(), &self.server.pipeline, request.into_parts());
         let (segments, query) = (route::segments(head.uri.path()), Query::parse(head.uri.query().unwrap_or_default()));
         let fields: Option<FieldSelector> = query.all("fieldSelector").next().and_then(|text| text.parse().ok());
-        let route = Route::of(&head.method, &segments, query.flag("watch") == Some(true)).narrowed_by(fields.as_ref());
+        let (question, segments) = Question::in_path(&segments);
+        let route = Route::of(&head.method, segments, query.flag("watch") == Some(true)).narrowed_by(fields.as_ref());
         let segments: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
 
         let caller = match self.catch_up(&segments).await {
-            Ok(()) => identity::authenticate(pipeline, &peer, &head.headers).await,
+            Ok(()) => identity::authenticate(pipeline, &peer, &route, &head.headers).await,
             Err(error) => Err(error),
         };
         let trail = pipeline.parts.auditor.as_ref().and_then(|auditor| {
@@ -50,7 +55,7 @@ impl Front {
                 origin(&peer, &head)
             })
         });
-        let exchange = Exchange { head: &head, query: &query, route: &route, segments: &segments, trail };
+        let exchange = Exchange { head: &head, query: &query, route: &route, question, segments: &segments, trail };
         let mut response = match caller
             .and_then(|caller| identity::impersonate(pipeline, caller, &head.headers, exchange.trail.as_deref()))
         {
@@ -85,12 +90,14 @@ impl Front {
         let seating = pipeline.seating.as_ref().filter(|_| !route.is_stream());
         let flow = seating.and_then(|_| fairness::classify(&route.access(user, exchange.head), &pipeline.catalog));
         let served = async {
+            let claim = self.requests.claim(cost(route, &body), route.is_long_running())?;
             let seat = match seating.zip(flow.as_ref()) {
                 Some((seating, flow)) => seating.seat(flow, &pipeline.catalog).await?,
                 None => None,
             };
-            let response = self.serve(exchange, user, body).await?;
-            Ok(match seat.filter(|_| !route.is_long_running()) {
+            let response = self.requests.meter(self.serve(exchange, user, body).await?);
+            Ok(match seat {
+                _ if route.is_long_running() => response::holding(response, claim),
                 Some(seat) => seated_until_sent(response, seat),
                 None => response,
             })
@@ -107,6 +114,15 @@ impl Front {
         let (pipeline, &Exchange { head, query, route, segments, .. }) = (&self.server.pipeline, exchange);
         let access = route.access(user, head);
         exchange.trail.iter().for_each(|trail| trail.decided(access.is_allowed(&pipeline.catalog)));
+        if let Some(question) = exchange.question {
+            let call = match *route {
+                Route::Resource { verb, address } if verb == question.verb() && address.subresource.is_empty() => {
+                    pipeline.begin(user, "get", address)?
+                }
+                _ => return access.require(&pipeline.catalog).and(Err(ApiError::no_such_path())),
+            };
+            return self.answer(question, &call.recorded_in(exchange.trail.clone()), head, query).await;
+        }
         if let ["apis", group, version, rest @ ..] | ["openapi", "v3", "apis", group, version, rest @ ..] = segments
             && let Some(service) = pipeline.remote_api(group, version)
         {
@@ -139,6 +155,12 @@ impl Front {
             }
         }
     }
+}
+
+/// A body that is passed on, or refused by its stated length, is never held.
+fn cost(route: &Route<'_>, body: &Incoming) -> usize {
+    let length = body.size_hint().upper().map_or(MAX_BYTES, |stated| stated.try_into().unwrap_or(usize::MAX));
+    REQUEST_BYTES + if route.is_long_running() || length > MAX_BYTES { 0 } else { length * BODY_GROWTH }
 }
 
 /// A long list is encoded as it is sent, which is most of its cost.

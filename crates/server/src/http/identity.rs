@@ -3,13 +3,16 @@
 use std::{net::IpAddr, sync::Arc};
 
 use http::{HeaderMap, header};
+use keelson_api::certificates::v1::CertificateSigningRequest;
 use keelson_api::user::User;
-use keelson_api::{ApiError, ApiResult, Str, Time};
+use keelson_api::{ApiError, ApiResult, Cluster, Served, Str, Time};
+use keelson_api::{coordination::v1::Lease, core::v1::Node};
 use keelson_auth::{CertifiedUser, Impersonation};
 
 use super::media::header_text;
+use super::route::Route;
 use crate::audit::Trail;
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Address, Pipeline};
 
 /// The other end of a connection.
 pub(super) struct Peer {
@@ -24,7 +27,12 @@ pub(super) enum Shown {
     Untrusted,
 }
 
-pub(super) async fn authenticate(pipeline: &Pipeline, peer: &Peer, headers: &HeaderMap) -> ApiResult<Arc<User>> {
+pub(super) async fn authenticate(
+    pipeline: &Pipeline,
+    peer: &Peer,
+    route: &Route<'_>,
+    headers: &HeaderMap,
+) -> ApiResult<Arc<User>> {
     match (&peer.shown, header_text(headers, header::AUTHORIZATION).trim().split_once(' ')) {
         (Shown::Certified(certified), _) if Time::now() <= certified.expires => Ok(certified.user.clone()),
         (_, Some((scheme, token))) if scheme.eq_ignore_ascii_case("bearer") => {
@@ -32,9 +40,22 @@ pub(super) async fn authenticate(pipeline: &Pipeline, peer: &Peer, headers: &Hea
             let bearer = bearer.inspect_err(|why| tracing::debug!("refused a token from {}: {why}", peer.address));
             Ok(bearer.map_err(|_| ApiError::unauthorized())?.user.into())
         }
+        (Shown::Certified(expired), _) if may_renew(expired, route, &pipeline.catalog) => Ok(expired.user.clone()),
         (Shown::Nothing, _) if !headers.contains_key(header::AUTHORIZATION) => Ok(User::anonymous().into()),
         _ => Err(ApiError::unauthorized()),
     }
+}
+
+/// A node that was off when its certificate expired may still ask for a new one with it. A certificate that the node has
+/// outlived, or whose Node has been deleted, is good for nothing.
+fn may_renew(CertifiedUser { user, expires }: &CertifiedUser, route: &Route<'_>, cluster: &dyn Cluster) -> bool {
+    let Route::Resource { verb: "create" | "watch", address } = route else { return false };
+    let Some(node) = user.as_node().and_then(|name| cluster.get::<Node>("", name)) else { return false };
+    let renewed = cluster.get::<Lease>("kube-node-lease", &node.metadata.name).and_then(|lease| lease.spec.renew_time);
+    let reports = node.status.conditions.iter().map(|condition| condition.last_heartbeat_time);
+    let mut signs_of_life = reports.chain([node.metadata.creation_timestamp]).chain(renewed.map(Time::from));
+    Address { fields: None, ..*address } == Address::of(CertificateSigningRequest::resource(), "")
+        && signs_of_life.all(|time| time <= *expires)
 }
 
 /// The caller, or whom the headers ask to act as.

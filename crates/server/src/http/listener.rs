@@ -1,6 +1,7 @@
 //! Accepts connections, and speaks HTTP/1.1 or HTTP/2 on each.
 
-use std::{convert::Infallible, io, sync::Arc, time::Duration};
+use std::time::{Duration, Instant};
+use std::{convert::Infallible, io, sync::Arc};
 
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -11,6 +12,7 @@ use rustix::net::sockopt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 
+use super::budget::{Budget, CONNECTION_BYTES};
 use super::identity::{Peer, Shown};
 use super::{Front, response};
 use crate::Server;
@@ -21,6 +23,7 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(90);
 /// A client that takes nothing of what is waiting for it for this long is dropped.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(180);
+const COMPLAINT_PERIOD: Duration = Duration::from_secs(60);
 const MAX_STREAMS: u32 = 1000;
 /// A URL cannot be longer. Clients that are told so refuse in clear words, where the connection could only be reset.
 const MAX_HEAD_BYTES: u32 = 64 * 1024;
@@ -43,14 +46,27 @@ impl Tls {
 impl Server {
     /// Serves for ever.
     pub async fn serve(self, listener: TcpListener, tls: Tls) {
-        let front = Arc::new(Front { server: self, metrics: Default::default(), openapi: Default::default() });
+        let [connections, requests] = [self.pipeline.parts.memory_bytes; 2].map(Budget::share_of);
+        let front =
+            Arc::new(Front { server: self, requests, metrics: Default::default(), openapi: Default::default() });
+        let mut last_complaint: Option<Instant> = None;
         loop {
             match listener.accept().await {
                 Ok((socket, from)) => {
+                    let Ok(claim) = connections.claim(CONNECTION_BYTES, false) else {
+                        if last_complaint.is_none_or(|last| last.elapsed() > COMPLAINT_PERIOD) {
+                            tracing::warn!(
+                                "refusing connections, such as one from {from}: there is no memory for more"
+                            );
+                            last_complaint = Some(Instant::now());
+                        }
+                        continue;
+                    };
                     let connection = converse(front.clone(), tls.clone(), socket);
-                    tokio::spawn(
-                        async move { connection.await.inspect_err(|error| tracing::debug!("{from}: {error}")) },
-                    );
+                    tokio::spawn(async move {
+                        let _claim = claim;
+                        connection.await.inspect_err(|error| tracing::debug!("{from}: {error}"))
+                    });
                 }
                 Err(error) => {
                     // Usually there are too many open files, which only time can mend.

@@ -2,9 +2,11 @@
 
 mod aggregated;
 mod body;
+mod budget;
 mod discovery;
 mod exchange;
 mod identity;
+mod insight;
 mod listener;
 mod lists;
 mod media;
@@ -21,12 +23,15 @@ mod route;
 mod tables;
 mod watches;
 
+use std::sync::Arc;
+
 pub use self::listener::Tls;
 pub(crate) use self::relay::relay;
 use crate::Server;
 
 struct Front {
     server: Server,
+    requests: Arc<budget::Budget>,
     metrics: metrics::Metrics,
     openapi: openapi::Documents,
 }

@@ -38,11 +38,12 @@ use crate::catalog::Catalog;
 use crate::fairness::Seating;
 use crate::nodes::Nodes;
 use crate::outbound::Outbound;
-use crate::{Auditor, IdentityProvider};
+use crate::{Auditor, IdentityProvider, Insight};
 
 /// What a server is made of.
 pub struct Parts {
     pub store: Store,
+    pub insight: Insight,
     pub admission: Chain,
     pub gates: FeatureGates,
     pub tokens: TokenSigner,
@@ -50,6 +51,8 @@ pub struct Parts {
     pub auditor: Option<Arc<Auditor>>,
     /// How many requests over HTTPS are served at once, if there is a limit.
     pub seats: Option<usize>,
+    /// How much memory this process may have, of which clients get a share.
+    pub memory_bytes: usize,
     /// The cluster's, which nodes and clients believe.
     pub authority: Arc<Authority>,
     /// The authority that aggregated servers believe about who is calling.
@@ -135,7 +138,7 @@ impl Pipeline {
         self.served_if_any(call, call.endpoint.collection.get(&call.key).as_ref()).await
     }
 
-    async fn served_if_any(&self, call: &Call, stored: Option<&Shared>) -> ApiResult<Option<Shared>> {
+    pub(crate) async fn served_if_any(&self, call: &Call, stored: Option<&Shared>) -> ApiResult<Option<Shared>> {
         let Some(stored) = stored else { return Ok(None) };
         self.served(&call.endpoint, stored).await.map(Some)
     }
@@ -192,6 +195,7 @@ pub(crate) fn store_failure(error: StoreError) -> ApiError {
         StoreError::FutureRevision { .. } => ApiError::new(504, "Timeout", format_args!("Timeout: {error}"))
             .with_cause("ResourceVersionTooLarge", "", "Too large resource version")
             .retry_after(1),
+        StoreError::Full => ApiError::new(507, "InsufficientStorage", error),
         StoreError::Unreachable(_) => ApiError::unavailable(error),
         _ => {
             tracing::error!("{error}");

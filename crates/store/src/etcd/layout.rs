@@ -3,11 +3,12 @@
 use keelson_api::{MicroTime, ObjectKey};
 use prost::Message;
 
-use super::members::{Members, ONE_READ};
+use super::members::{Members, ONE_PAGE, ONE_READ};
 use super::messages::{KeyValue, Marker, Operation, RangeRequest, Record, TxnRequest};
 use crate::StoreError;
 
 const FORMAT: u32 = 1;
+const PAGE: u64 = 500;
 const MARKER: &str = "/keelson/cluster";
 /// Written with every object, so that one small read tells how far a server's memory must have come.
 pub const HEAD: &str = "/keelson/head";
@@ -20,8 +21,12 @@ pub fn key_of(collection: &str, key: &ObjectKey) -> String {
 }
 
 pub fn parse_key(key: &str) -> Result<(&str, ObjectKey), StoreError> {
+    split_key(key).map(|[collection, namespace, name]| (collection, ObjectKey::new(namespace, name)))
+}
+
+pub fn split_key(key: &str) -> Result<[&str; 3], StoreError> {
     match key.strip_prefix(OBJECTS).map(|rest| rest.splitn(3, '/').collect::<Vec<_>>()).as_deref() {
-        Some(&[collection, namespace, name]) => Ok((collection, ObjectKey::new(namespace, name))),
+        Some(&[collection, namespace, name]) => Ok([collection, namespace, name]),
         _ => Err(StoreError::Database(format!("the key {key:?} is not one of ours"))),
     }
 }
@@ -34,6 +39,23 @@ pub fn record(object: Vec<u8>, author: &str) -> Record {
 pub async fn get(members: &Members, key: &str) -> Result<(Option<KeyValue>, u64), StoreError> {
     let mut found = members.read(RangeRequest { key: key.into(), ..RangeRequest::default() }, ONE_READ).await?;
     Ok((found.kvs.pop(), found.header.map_or(0, |header| header.revision)))
+}
+
+pub async fn each_object(
+    members: &Members,
+    revision: u64,
+    mut visit: impl FnMut(&KeyValue) -> Result<(), StoreError>,
+) -> Result<(), StoreError> {
+    let mut key = OBJECTS.to_owned();
+    loop {
+        let page =
+            members.read(RangeRequest { key, range_end: OBJECTS_END.into(), limit: PAGE, revision }, ONE_PAGE).await?;
+        page.kvs.iter().try_for_each(&mut visit)?;
+        match page.kvs.last().filter(|_| page.more) {
+            Some(last) => key = format!("{}\0", last.key),
+            None => return Ok(()),
+        }
+    }
 }
 
 /// The marker and its revision, if it is there. One that we could not use is an error.

@@ -59,6 +59,11 @@ impl Members {
                 self.leave(turn);
                 StoreError::Unreachable(why)
             }
+            // A member that is still a learner, or whose data is corrupt.
+            Code::FailedPrecondition | Code::DataLoss => {
+                self.leave(turn);
+                StoreError::Unreachable(why)
+            }
             _ => StoreError::Database(why),
         }
     }

@@ -1,5 +1,6 @@
 //! The back end for several servers: an etcd cluster, of which each server keeps a copy in memory.
 
+mod export;
 mod import;
 mod layout;
 mod members;
@@ -14,6 +15,7 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
+pub(crate) use self::export::export;
 pub(crate) use self::import::import;
 use self::layout::HEAD;
 use self::members::{Members, ONE_PAGE, ONE_READ, PATIENCE};
@@ -21,7 +23,7 @@ use self::messages::{COMPACT, CompactRequest, Operation, TxnRequest};
 use self::replica::{Replica, Source};
 use crate::change::stamped;
 use crate::memory::Memory;
-use crate::{Backend, Change, Codec, Mutation, Revision, StoreError, Write};
+use crate::{Backend, Change, Codec, Journal, Mutation, Revision, StoreError, Wanted, Write};
 
 pub struct EtcdSettings {
     /// The URLs of the members.
@@ -148,6 +150,17 @@ impl Backend for Etcd {
     ) -> Result<Vec<Arc<Change>>, StoreError> {
         let changes = timeout(ONE_PAGE, self.replica.source.history(collection, after, until)).await;
         changes.map_err(|_| StoreError::Unreachable("its history does not arrive".into()))?
+    }
+
+    async fn journal(&self, after: Revision, until: Revision, wanted: Wanted) -> Result<Journal, StoreError> {
+        if after >= until {
+            return Ok(Journal { entries: Vec::new(), reached: until });
+        }
+        match timeout(ONE_PAGE, self.replica.source.journal(after, until, wanted)).await {
+            // Another server has compacted meanwhile.
+            Ok(Err(StoreError::Compacted { oldest, .. })) => Ok(Journal { entries: Vec::new(), reached: oldest }),
+            outcome => outcome.map_err(|_| StoreError::Unreachable("its history does not arrive".into()))?,
+        }
     }
 
     async fn compact(&self, revision: Revision) -> Result<(), StoreError> {

@@ -2,19 +2,18 @@
 
 use std::sync::Arc;
 
-use keelson_api::Shared;
+use keelson_api::{MicroTime, Shared};
 use keelson_grpc::{Answers, Status};
 use prost::Message;
 use tokio::sync::{Notify, watch};
 
 use super::layout::{self, HEAD, OBJECTS, OBJECTS_END};
 use super::members::{Members, ONE_PAGE, PAUSE};
-use super::messages::{EVENT_DELETE, Event, KeyValue, RangeRequest, Record, WatchCreate, WatchResponse};
+use super::messages::{EVENT_DELETE, Event, KeyValue, Record, WatchCreate, WatchResponse};
 use crate::change::stamped;
 use crate::memory::Memory;
-use crate::{Change, Codec, Revision, StoreError};
+use crate::{Change, Codec, Entry, Journal, Revision, StoreError, Wanted};
 
-const PAGE: u64 = 500;
 const HISTORY_CHANGES: usize = 256;
 
 /// Reads etcd in the store's terms.
@@ -46,24 +45,26 @@ impl Source {
     pub async fn load(&self, oldest: Revision) -> Result<(Memory, u64), StoreError> {
         let (head, revision) = layout::get(&self.members, HEAD).await?;
         let head = head.ok_or_else(|| StoreError::Database("etcd no longer holds the cluster".into()))?;
-        let (memory, mut key) = (Memory::new(head.mod_revision + self.offset, oldest), OBJECTS.to_owned());
-        loop {
-            let range = RangeRequest { key, range_end: OBJECTS_END.into(), limit: PAGE, revision };
-            let page = self.members.read(range, ONE_PAGE).await?;
-            for held in &page.kvs {
-                memory.load(layout::parse_key(&held.key)?.0, self.object(held)?);
-            }
-            match page.kvs.last().filter(|_| page.more) {
-                Some(last) => key = format!("{}\0", last.key),
-                None => return Ok((memory, revision)),
-            }
-        }
+        let memory = Memory::new(head.mod_revision + self.offset, oldest);
+        let load = |held: &KeyValue| {
+            memory.load(layout::parse_key(&held.key)?.0, self.object(held)?);
+            Ok(())
+        };
+        layout::each_object(&self.members, revision, load).await?;
+        Ok((memory, revision))
     }
 
-    async fn watch(&self, turn: usize, after: u64, prev_kv: bool) -> Result<Answers<WatchResponse>, StoreError> {
-        let (key, range_end) = (OBJECTS.into(), OBJECTS_END.into());
+    /// It starts one revision early: some versions of etcd silently drop a deletion at the very revision that is compacted.
+    async fn watch(
+        &self,
+        turn: usize,
+        first_key: &str,
+        after: u64,
+        prev_kv: bool,
+    ) -> Result<Answers<WatchResponse>, StoreError> {
+        let (key, range_end) = (first_key.into(), OBJECTS_END.into());
         self.members
-            .watch(turn, WatchCreate { key, range_end, start_revision: after + 1, prev_kv, fragment: true })
+            .watch(turn, WatchCreate { key, range_end, start_revision: after.max(1), prev_kv, fragment: true })
             .await
     }
 
@@ -80,7 +81,10 @@ impl Source {
                 oldest: answer.compact_revision + self.offset,
             }),
             Some(answer) if answer.canceled => Err(ended(&answer.cancel_reason)),
-            Some(answer) => Ok(answer.events),
+            Some(mut answer) => {
+                answer.events.retain(|event| event.kv.as_ref().is_some_and(|held| held.mod_revision > after));
+                Ok(answer.events)
+            }
             None => Err(ended("")),
         }
     }
@@ -93,7 +97,7 @@ impl Source {
         until: Revision,
     ) -> Result<Vec<Arc<Change>>, StoreError> {
         let (turn, from, mut changes) = (self.members.current(), after.saturating_sub(self.offset), Vec::new());
-        let mut answers = self.watch(turn, from, true).await?;
+        let mut answers = self.watch(turn, OBJECTS, from, true).await?;
         loop {
             for Event { kind, kv, prev_kv } in self.next(turn, from, &mut answers).await? {
                 let held = kv.unwrap_or_default();
@@ -108,6 +112,39 @@ impl Source {
                 }
                 if revision >= until || changes.len() == HISTORY_CHANGES {
                     return Ok(changes);
+                }
+            }
+        }
+    }
+
+    /// Each change is followed by the write of the head, which has its author even if it is a deletion.
+    pub async fn journal(&self, after: Revision, until: Revision, wanted: Wanted) -> Result<Journal, StoreError> {
+        let (turn, from) = (self.members.current(), after.saturating_sub(self.offset));
+        let (mut answers, mut entries, mut unsigned) = (self.watch(turn, HEAD, from, true).await?, Vec::new(), None);
+        loop {
+            for Event { kind, kv, prev_kv } in self.next(turn, from, &mut answers).await? {
+                let held = kv.unwrap_or_default();
+                let revision = held.mod_revision + self.offset;
+                if held.key != HEAD {
+                    let (collection, key) = layout::parse_key(&held.key)?;
+                    if wanted(collection) && (prev_kv.is_some() || held.version == 1) {
+                        let old = prev_kv.map(|old| self.object(&old)).transpose()?;
+                        let new = (kind != EVENT_DELETE).then(|| self.object(&held)).transpose()?;
+                        unsigned = Some((collection.into(), Change::new(revision, key, old, new)));
+                    }
+                    continue;
+                }
+                if let Some((collection, change)) = unsigned.take().filter(|(_, change)| change.revision == revision) {
+                    let Record { author, unix_micros, .. } = Record::decode(held.value).unwrap_or_default();
+                    entries.push(Entry {
+                        collection,
+                        author: author.into(),
+                        time: MicroTime::from_unix_micros(unix_micros),
+                        change,
+                    });
+                }
+                if revision >= until || entries.len() == HISTORY_CHANGES {
+                    return Ok(Journal { entries, reached: revision });
                 }
             }
         }
@@ -148,7 +185,7 @@ impl Replica {
     }
 
     async fn apply_changes(&self, turn: usize, position: &mut u64) -> Result<std::convert::Infallible, StoreError> {
-        let mut answers = self.source.watch(turn, *position, false).await?;
+        let mut answers = self.source.watch(turn, OBJECTS, *position, false).await?;
         loop {
             for Event { kind, kv, .. } in self.source.next(turn, *position, &mut answers).await? {
                 let held = kv.unwrap_or_default();

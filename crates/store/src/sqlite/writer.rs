@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use keelson_api::{ObjectKey, Shared, Str};
+use keelson_api::{MicroTime, ObjectKey, Shared, Str};
 use tokio::sync::{mpsc, oneshot};
 
 use super::log::{Log, Row};
@@ -47,11 +47,12 @@ pub(super) struct Writer {
     reserved: HashMap<Str, Revision>,
     /// The rows of objects that have been renewed since, and whose own revision so names no row.
     renewed_rows: HashMap<Slot, Revision>,
+    is_full: bool,
 }
 
 impl Writer {
     pub(super) fn new(log: Log, memory: Arc<Memory>) -> Self {
-        Self { log, memory, reserved: HashMap::new(), renewed_rows: HashMap::new() }
+        Self { log, memory, reserved: HashMap::new(), renewed_rows: HashMap::new(), is_full: false }
     }
 
     pub(super) fn run(mut self, mut queue: mpsc::Receiver<Job>) {
@@ -107,21 +108,33 @@ impl Writer {
     }
 
     fn persist(&mut self, accepted: &[Accepted]) -> Result<(), StoreError> {
-        let (mut rows, mut reservations) = (Vec::with_capacity(accepted.len()), Vec::new());
+        let (mut rows, mut reservations, time) = (Vec::with_capacity(accepted.len()), Vec::new(), MicroTime::now());
         for Accepted { collection, change, previous_row, durable, author, value, .. } in accepted {
             let (collection, revision) = (collection.name(), change.revision);
             if *durable {
                 let value = change.new.as_ref().map(|_| value.as_slice());
-                rows.push(Row { revision, previous: *previous_row, collection, key: &change.key, author, value });
+                let ObjectKey { namespace, name } = &change.key;
+                rows.push(Row { revision, previous: *previous_row, collection, namespace, name, author, time, value });
             } else if self.reserved.get(collection).is_none_or(|&until| until < revision) {
                 reservations.push((collection, revision + RESERVED_REVISIONS));
             }
         }
         if !rows.is_empty() || !reservations.is_empty() {
-            self.log.append(&rows, &reservations)?;
+            self.append(&rows, &reservations)?;
         }
         self.reserved.extend(reservations.into_iter().map(|(collection, until)| (collection.into(), until)));
         Ok(())
+    }
+
+    fn append(&mut self, rows: &[Row<'_>], reservations: &[(&str, Revision)]) -> Result<(), StoreError> {
+        let outcome = self.log.append(rows, reservations);
+        let is_full = outcome == Err(StoreError::Full);
+        match (std::mem::replace(&mut self.is_full, is_full), &outcome) {
+            (false, Err(error @ StoreError::Full)) => tracing::error!("{error}"),
+            (true, Ok(())) => tracing::info!("the disk has room again"),
+            _ => {}
+        }
+        outcome
     }
 
     fn publish(&mut self, accepted: Vec<Accepted>) {

@@ -64,11 +64,13 @@ impl Packer {
 
 pub struct Unpacker(Decompress);
 
-impl Unpacker {
-    pub fn new() -> Self {
+impl Default for Unpacker {
+    fn default() -> Self {
         Self(Decompress::new(true))
     }
+}
 
+impl Unpacker {
     pub fn unpack(&mut self, packed: &[u8]) -> io::Result<Headers> {
         let (mut block, before) = (Vec::with_capacity(LARGEST_BLOCK), self.0.total_in());
         if let Err(error) = self.0.decompress_vec(packed, &mut block, FlushDecompress::Sync) {
@@ -102,7 +104,7 @@ mod tests {
 
         #[test]
         fn blocks_survive_in_sequence(blocks in prop::collection::vec(prop::collection::btree_map(".*", ".*", 0..4), 1..4)) {
-            let (mut packer, mut unpacker) = (Packer::new().unwrap(), Unpacker::new());
+            let (mut packer, mut unpacker) = (Packer::new().unwrap(), Unpacker::default());
             for block in blocks {
                 let pairs: Vec<(&str, &str)> = block.iter().map(|(name, value)| (&**name, &**value)).collect();
                 prop_assert_eq!(&unpacker.unpack(&packer.pack(&pairs).unwrap()).unwrap(), &block);
@@ -111,7 +113,7 @@ mod tests {
 
         #[test]
         fn noise_is_refused(noise: Vec<u8>) {
-            prop_assert!(Unpacker::new().unpack(&noise).is_err());
+            prop_assert!(Unpacker::default().unpack(&noise).is_err());
         }
     }
 }

@@ -11,9 +11,10 @@ use bytes::Bytes;
 use tokio::io::{AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
 use tokio::sync::{Mutex, mpsc};
 
-use self::frame::{Frame, LARGEST_FRAME};
+pub use self::frame::Frame;
+use self::frame::LARGEST_FRAME;
 pub(crate) use self::headers::Headers;
-use self::headers::{Packer, Unpacker};
+pub use self::headers::{Packer, Unpacker};
 use crate::channel::{Channel, Connection, Duplex, Outlet};
 
 const MOST_STREAMS: usize = 4096;
@@ -72,7 +73,7 @@ impl Session {
         mut reader: BufReader<ReadHalf<Box<dyn Duplex>>>,
         announce: mpsc::Sender<(Headers, Channel)>,
     ) -> io::Result<()> {
-        let mut unpacker = Unpacker::new();
+        let mut unpacker = Unpacker::default();
         loop {
             match Frame::read(&mut reader).await? {
                 Frame::Data { stream, data, is_last } => {

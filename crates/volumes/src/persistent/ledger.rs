@@ -96,6 +96,11 @@ impl Ledger {
         self.users.lock().values().any(|(own, _)| own == id)
     }
 
+    /// Whether it has been set up for a pod that still has it.
+    pub fn is_ready(&self, id: &str) -> bool {
+        self.users.lock().values().any(|(own, place)| own == id && place.is_some())
+    }
+
     pub fn uses_of(&self, uid: &str) -> Vec<(User, Str)> {
         let (users, first) = (self.users.lock(), User::new(uid, ""));
         let own = users.range(&first..).take_while(|(user, _)| user.0.starts_with(&*first.0));

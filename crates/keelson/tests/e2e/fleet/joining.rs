@@ -151,3 +151,41 @@ fn the_pods_of_a_dead_node_move_to_the_others() {
         wait_until("its route to go", || !fleet.machines[1].host.shell("ip route").contains(text(&route)));
     });
 }
+
+#[test]
+fn certificates_that_expired_while_the_machines_were_off_are_renewed() {
+    with_fleet(2, &["--cluster-signing-duration=12s", "--certificate-duration=12s"], |fleet| {
+        let token = fleet.kubectl(&["-n=kube-system", "create", "token", "default"]);
+        fleet.kubectl(&[
+            "create",
+            "clusterrolebinding",
+            "test",
+            "--clusterrole=cluster-admin",
+            "--serviceaccount=kube-system:default",
+        ]);
+        fleet.kubectl(&["delete", "secrets", "-n=kube-system", "--field-selector=type=bootstrap.kubernetes.io/token"]);
+        fleet.api = fleet.api.with_token(&token);
+        let switch_off = |fleet: &mut Fleet, numbers: &[u8]| {
+            numbers.iter().for_each(|&number| fleet.machine(number).daemon().kill());
+            let end = keelson_api::Time::now().plus_seconds(13);
+            wait_until("every certificate to expire", || end.remaining().is_zero());
+            fs::read(fleet.machines[1].path("data/node/client.pem")).unwrap()
+        };
+        let expired = switch_off(fleet, &[1, 2]);
+        let expired = fleet.api.connect_as(Some(&expired));
+        fs::remove_file(fleet.machines[0].path("data/kubeconfig")).unwrap();
+        fleet.machine(1).daemon().restart();
+        fleet.machine(1).wait_for_api();
+        let ask = || expired.call("POST", "/apis/certificates.k8s.io/v1/certificatesigningrequests", Some(json!({}))).0;
+        assert_eq!([ask(), expired.call("GET", "/api/v1/nodes/node-2", None).0], [422, 401]);
+
+        fleet.machine(2).daemon().restart();
+        fleet.echo("web", 2);
+        wait_until("the old certificate to be good for nothing", || ask() == 401);
+
+        switch_off(fleet, &[2]);
+        fleet.api.must("DELETE", "/api/v1/nodes/node-2", None);
+        let said = refusal(&mut fleet.machines[1].command(&["join"], &["--server", &fleet.machines[0].url()]));
+        assert!(said.contains("join with a new token"), "{said}");
+    });
+}

@@ -7,9 +7,7 @@ use std::{fs, sync::LazyLock};
 use keelson_testbed::{Daemon, Host, TestImage};
 
 use super::*;
-use crate::harness::{client, keelson};
-
-const KEELSON: &str = env!("CARGO_BIN_EXE_keelson");
+use crate::harness::{KEELSON, client, keelson};
 
 static ARCHIVE: LazyLock<Vec<u8>> =
     LazyLock::new(|| TestImage::busybox().program("usr/bin/socat", &SOCAT).docker_archive(IMAGE));

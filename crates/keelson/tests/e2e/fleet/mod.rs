@@ -1,6 +1,7 @@
 //! Clusters of several hosts, which share a link inside the test's own host.
 
 mod dns;
+mod histories;
 mod joining;
 mod machine;
 mod pods;

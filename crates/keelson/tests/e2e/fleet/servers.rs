@@ -33,20 +33,26 @@ fn share_keys(from: &Machine, to: &Machine) {
     to.host.shell(&format!("cp -a {} {}", from.path("data/keys").display(), to.path("data").display()));
 }
 
-/// Three servers, each beside a member of etcd, and `node-4` and `node-5`, which have joined through the first two.
+/// Each runs beside a member of etcd.
+pub fn three_servers(lan: &Lan) -> (EtcdCluster, Vec<Machine>) {
+    let etcd = EtcdCluster::new(&[1, 2, 3].map(Lan::address));
+    let mut machines = Vec::from([1, 2, 3].map(|number| Machine::new(lan, number)));
+    machines.iter_mut().for_each(|machine| start_member(machine, &etcd));
+    wait_until("etcd to listen", || (1..=3).all(|number| TcpStream::connect((Lan::address(number), 2379)).is_ok()));
+    let more = ["--store=etcd", "--roles=api,controllers,scheduler"];
+    with_words(&etcd_flags(&etcd, 0), &more, |flags| machines[0].up(flags));
+    for place in [1, 2] {
+        share_keys(&machines[0], &machines[place]);
+        with_words(&etcd_flags(&etcd, place), &more, |flags| machines[place].launch("up", flags));
+    }
+    machines.iter_mut().for_each(Machine::wait_for_api);
+    (etcd, machines)
+}
+
+/// Those, and `node-4` and `node-5`, which have joined through the first two.
 fn with_three_servers(test: impl FnOnce(&mut Fleet)) {
     on_a_lan(|lan| {
-        let etcd = EtcdCluster::new(&[1, 2, 3].map(Lan::address));
-        let mut machines = Vec::from([1, 2, 3].map(|number| Machine::new(&lan, number)));
-        machines.iter_mut().for_each(|machine| start_member(machine, &etcd));
-        wait_until("etcd to listen", || (1..=3).all(|number| TcpStream::connect((Lan::address(number), 2379)).is_ok()));
-        let more = ["--store=etcd", "--roles=api,controllers,scheduler"];
-        with_words(&etcd_flags(&etcd, 0), &more, |flags| machines[0].up(flags));
-        for place in [1, 2] {
-            share_keys(&machines[0], &machines[place]);
-            with_words(&etcd_flags(&etcd, place), &more, |flags| machines[place].launch("up", flags));
-        }
-        machines.iter_mut().for_each(Machine::wait_for_api);
+        let (_etcd, mut machines) = three_servers(&lan);
         for (number, through) in [(4, 0), (5, 1)] {
             let mut node = Machine::new(&lan, number);
             node.join(&machines[through].url(), &machines[2].token(&[]));
@@ -240,5 +246,33 @@ fn one_command_moves_a_running_cluster_to_etcd_where_a_second_server_joins_it() 
                 "late"
             );
         }
+    });
+}
+
+#[test]
+fn every_server_tells_the_same_history_and_a_snapshot_of_etcd_restores() {
+    on_a_lan(|lan| {
+        let ((etcd, machines), path) = (three_servers(&lan), format!("{CONFIG_MAPS}/c"));
+        let secret = machines[0]
+            .api()
+            .create("/api/v1/namespaces/default/secrets", json!({"metadata": {"name": "s"}, "stringData": {"a": "b"}}));
+        machines[0].api().create(CONFIG_MAPS, named("c"));
+        patch(&machines[1].api(), &path, json!({"data": {"a": "b"}}));
+        machines[2].api().must("DELETE", &path, None);
+        let [first, second] = [0, 1].map(|place| machines[place].api().get(&format!("/keelson/v1/history{path}")));
+        let changes =
+            Vec::from_iter(items(&first["changes"]).iter().map(|own| [text(&own["action"]), text(&own["author"])]));
+        assert_eq!(
+            (changes, &first),
+            (vec![["deleted", "admin"], ["changed", "admin"], ["created", "admin"]], &second)
+        );
+
+        let (mut fresh, file) = (Machine::new(&lan, 4), machines[0].path("snapshot").display().to_string());
+        with_words(&etcd_flags(&etcd, 0), &[], |flags| {
+            drop(run(&mut machines[0].command(&["snapshot", "save", &file], flags)))
+        });
+        run(&mut fresh.command(&["snapshot", "restore", &file], &[]));
+        fresh.up(&["--roles=api"]);
+        assert_eq!(fresh.api().get("/api/v1/namespaces/default/secrets/s")["data"], secret["data"]);
     });
 }

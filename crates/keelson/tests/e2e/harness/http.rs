@@ -24,9 +24,12 @@ impl Api {
         let (cluster, user) = (&config["clusters"][0]["cluster"], &config["users"][0]["user"]);
         let decode = |data: &Value| BASE64_STANDARD.decode(data.as_str().unwrap()).unwrap();
         let credentials = [decode(&user["client-certificate-data"]), decode(&user["client-key-data"])].concat();
-        let authority = decode(&cluster["certificate-authority-data"]);
+        Self::new(cluster["server"].as_str().unwrap(), decode(&cluster["certificate-authority-data"]), credentials)
+    }
+
+    pub fn new(server: &str, authority: Vec<u8>, credentials: Vec<u8>) -> Self {
         let client = builder(&authority, Some(&credentials)).build().unwrap();
-        Self { client, server: cluster["server"].as_str().unwrap().into(), authority, credentials }
+        Self { client, server: server.into(), authority, credentials }
     }
 
     /// Another connection, with these credentials or none. It speaks HTTP/1.1, where the usual one speaks HTTP/2.

@@ -16,10 +16,11 @@ use tempfile::TempDir;
 pub use self::http::Api;
 pub use self::peer::{Peer, Seen};
 
+pub const KEELSON: &str = env!("CARGO_BIN_EXE_keelson");
 pub const CONTROL_PLANE: &str = "api,controllers,scheduler";
 
 pub fn keelson() -> Command {
-    Command::new(env!("CARGO_BIN_EXE_keelson"))
+    Command::new(KEELSON)
 }
 
 pub fn client(program: &str, kubeconfig: &Path, home: &Path) -> Command {
@@ -28,6 +29,16 @@ pub fn client(program: &str, kubeconfig: &Path, home: &Path) -> Command {
     let mut command = Command::new(path);
     command.env("KUBECONFIG", kubeconfig).env("HOME", home);
     command
+}
+
+#[track_caller]
+pub fn shell(script: &str) -> String {
+    run(Command::new("sh").args(["-c", script]))
+}
+
+/// How often a seeded test repeats: `usual`, unless the variable says otherwise.
+pub fn count_from(variable: &str, usual: usize) -> usize {
+    std::env::var(variable).map_or(usual, |text| text.parse().unwrap())
 }
 
 /// Runs a command that must fail, and gives what it said.
@@ -43,6 +54,8 @@ pub struct Cluster {
     pub api: Api,
     /// For the next restart.
     pub environment: Vec<(&'static str, &'static str)>,
+    /// The words that come before `up`, likewise.
+    pub program: Vec<String>,
     process: Child,
     flags: Vec<String>,
     folder: TempDir,
@@ -53,12 +66,13 @@ impl Cluster {
     pub fn start(roles: &str, flags: &[&str]) -> Self {
         let folder = TempDir::new().unwrap();
         let flags: Vec<String> = ["--roles", roles].iter().chain(flags).map(|&flag| flag.into()).collect();
-        let (process, api) = launch(folder.path(), &flags, &[]);
+        let program = vec![KEELSON.to_owned()];
+        let (process, api) = launch(folder.path(), &program, &flags, &[]);
         if roles.contains("controllers") {
             let account = "/api/v1/namespaces/default/serviceaccounts/default";
             wait_until("the default service account", || api.call("GET", account, None).0 == 200);
         }
-        Self { api, environment: Vec::new(), process, flags, folder }
+        Self { api, environment: Vec::new(), program, process, flags, folder }
     }
 
     /// With SIGKILL.
@@ -70,7 +84,7 @@ impl Cluster {
     /// Kills it if it runs, and starts it on the same data.
     pub fn restart(&mut self) {
         self.kill();
-        (self.process, self.api) = launch(self.folder.path(), &self.flags, &self.environment);
+        (self.process, self.api) = launch(self.folder.path(), &self.program, &self.flags, &self.environment);
     }
 
     /// The same, with more flags from now on.
@@ -83,6 +97,20 @@ impl Cluster {
     pub fn restart_as(&mut self, roles: &str) {
         self.flags[1] = roles.into();
         self.restart();
+    }
+
+    /// Starts anew, with an empty data folder on a file system of its own. `mount` is a script that gets its path as `$0`.
+    pub fn move_to(&mut self, mount: &str) {
+        self.kill();
+        run(Command::new("sh").args(["-ec", &format!(r#"rm -r "$0"; mkdir "$0"; {mount}"#)]).arg(self.data_dir()));
+        self.restart();
+    }
+
+    /// A subcommand that works on this cluster's data folder.
+    pub fn on_folder(&self, words: &[&str]) -> Command {
+        let mut command = keelson();
+        command.args(words).arg("--data-dir").arg(self.data_dir());
+        command
     }
 
     pub fn data_dir(&self) -> PathBuf {
@@ -133,14 +161,14 @@ fn read_log(folder: &Path) -> String {
     String::from_utf8_lossy(&fs::read(folder.join("log")).unwrap()).into_owned()
 }
 
-fn launch(folder: &Path, flags: &[String], environment: &[(&str, &str)]) -> (Child, Api) {
+fn launch(folder: &Path, program: &[String], flags: &[String], environment: &[(&str, &str)]) -> (Child, Api) {
     let (data, log) =
         (folder.join("data"), File::options().create(true).append(true).open(folder.join("log")).unwrap());
     // It is written once the API serves.
     let kubeconfig = data.join("kubeconfig");
     let _ = fs::remove_file(&kubeconfig);
-    let mut command = keelson();
-    command.envs(environment.iter().copied());
+    let mut command = Command::new(&program[0]);
+    command.args(&program[1..]).envs(environment.iter().copied());
     let mut process =
         command.arg("up").arg("--data-dir").arg(&data).args(flags).stdin(Stdio::null()).stderr(log).spawn().unwrap();
     wait_until("the kubeconfig", || {

@@ -1,8 +1,10 @@
 //! Clusters that run real containers: on the embedded runtime, or on containerd if `TEST_RUNTIME` says so.
 
+mod clock;
 mod contents;
 mod devices;
 mod eviction;
+mod full_disk;
 mod host;
 mod images;
 mod kernel;
@@ -21,6 +23,7 @@ mod services;
 mod settings;
 mod static_pods;
 mod streams;
+mod upgrade;
 mod volumes;
 
 use std::ops::{Deref, DerefMut};
@@ -30,7 +33,7 @@ use keelson_testbed::{Containerd, TestImage, run, wait_for, wait_until};
 use serde_json::{Value, json};
 
 use crate::harness::shorthand::{condition, yaml};
-use crate::harness::{Cluster, keelson};
+use crate::harness::{Cluster, keelson, shell};
 
 const EVERY_ROLE: &str = "api,controllers,scheduler,node";
 const BUSYBOX: &str = "localhost/busybox:1";
@@ -60,10 +63,6 @@ fn is_ready(pod: &Value) -> bool {
         .into_iter()
         .flatten()
         .any(|it| it["type"] == "Ready" && it["status"] == "True")
-}
-
-fn shell(script: &str) -> String {
-    run(Command::new("sh").args(["-c", script]))
 }
 
 fn is_on_containerd() -> bool {

@@ -1,6 +1,6 @@
 //! Asks a CSI driver to stage, publish and expand a volume, and to undo that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::{fs, sync::Arc};
 
@@ -18,6 +18,10 @@ use crate::tmpfs::is_mount_point;
 use crate::tokens::Tokens;
 use crate::{Error, Result, allow_missing, projection};
 
+const MOUNTS: &str = "volumes/kubernetes.io~csi";
+/// Beside a mount, it holds the id of the disk.
+const DISK_ID: &str = "disk-id";
+
 type Texts = BTreeMap<String, String>;
 
 fn texts(map: &Map<Str>) -> Texts {
@@ -32,8 +36,17 @@ fn text(path: &Path) -> String {
 fn target_path(disk: &Disk, pod_folder: &Path) -> PathBuf {
     match pod_folder.file_name().filter(|_| disk.spec.is_block()) {
         Some(uid) => staging_path(&disk.name).with_file_name("publish").join(uid),
-        None => pod_folder.join("volumes/kubernetes.io~csi").join(&*disk.label).join("mount"),
+        None => pod_folder.join(MOUNTS).join(&*disk.label).join("mount"),
     }
+}
+
+/// Where the pod may have the disk. Several PersistentVolumes can name one, and its record has only the last one's name.
+fn used_target_paths(disk: &Disk, pod_folder: &Path) -> BTreeSet<PathBuf> {
+    let folders = fs::read_dir(pod_folder.join(MOUNTS)).into_iter().flatten().flatten().map(|entry| entry.path());
+    let own = folders.filter(|folder| fs::read(folder.join(DISK_ID)).is_ok_and(|id| id == disk.id().as_bytes()));
+    // Without its folder, the driver was never asked.
+    let usual = Some(target_path(disk, pod_folder)).filter(|target| target.with_file_name("").exists());
+    own.map(|folder| folder.join("mount")).chain(usual).collect()
 }
 
 impl Driver {
@@ -132,10 +145,14 @@ impl Storage {
     pub(in crate::persistent) async fn stage(&self, request: &Request<'_>) -> Result<(), Setback> {
         let (driver, source) = self.driver(&request.disk).map_err(Setback::waiting)?;
         let staging_target_path = driver.staging(&request.disk);
-        if staging_target_path.is_empty() {
+        // A driver may refuse to stage again with another pod's group.
+        if staging_target_path.is_empty() || self.ledger.is_ready(&request.disk.id()) {
             return Ok(());
         }
-        fs::create_dir_all(&staging_target_path).map_err(Error::at("make", staging_target_path.as_ref()))?;
+        // A dead mount cannot be looked into, and is the driver's to mend.
+        if !is_mount_point(staging_target_path.as_ref()).unwrap_or(false) {
+            fs::create_dir_all(&staging_target_path).map_err(Error::at("make", staging_target_path.as_ref()))?;
+        }
         let question = Stage {
             volume_id: source.volume_handle.to_string(),
             publish_context: self.publish_context(&request.disk).await?,
@@ -156,6 +173,9 @@ impl Storage {
         let (disk, target) = (&request.disk, target_path(&request.disk, request.pod_folder));
         let (driver, source) = self.driver(disk).map_err(Setback::waiting)?;
         fs::create_dir_all(target.with_file_name("")).map_err(Error::at("make room for", &target))?;
+        if !disk.spec.is_block() && !target.with_file_name(DISK_ID).exists() {
+            fs::write(target.with_file_name(DISK_ID), disk.id()).map_err(Error::at("make room for", &target))?;
+        }
         let question = Publish {
             volume_id: source.volume_handle.to_string(),
             publish_context: self.publish_context(disk).await?,
@@ -195,11 +215,13 @@ impl Storage {
     }
 
     pub(in crate::persistent) async fn unpublish(&self, disk: &Disk, pod_folder: &Path) -> Result<()> {
-        let target = target_path(disk, pod_folder);
-        // Without that folder, the driver was never asked.
-        if !target.with_file_name("").exists() {
-            return Ok(());
+        for target in used_target_paths(disk, pod_folder) {
+            self.unpublish_at(disk, target).await?;
         }
+        Ok(())
+    }
+
+    async fn unpublish_at(&self, disk: &Disk, target: PathBuf) -> Result<()> {
         let (driver, source) = self.driver(disk)?;
         driver
             .call::<()>(

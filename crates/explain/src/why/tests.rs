@@ -1,0 +1,102 @@
+use std::sync::Arc;
+
+use expect_test::{Expect, expect};
+use keelson_api::core::v1::Pod;
+use keelson_api::{Cluster, Resource, Snapshot, Time};
+
+use crate::{Rejection, Sight, View};
+
+struct World {
+    objects: Snapshot,
+    hidden: &'static [&'static str],
+    rejection: (&'static str, &'static str),
+}
+
+impl Sight for World {
+    fn cluster(&self) -> &dyn Cluster {
+        &self.objects
+    }
+
+    fn allows(&self, _: &str, resource: &Resource, _: &str, _: &str) -> bool {
+        !self.hidden.contains(&&*resource.plural)
+    }
+
+    fn resources(&self) -> Vec<Resource> {
+        Vec::new()
+    }
+
+    fn rejections(&self, _: &Arc<Pod>) -> Vec<Rejection> {
+        let nodes = self
+            .objects
+            .0
+            .iter()
+            .filter(|(resource, _)| resource.kind == "Node")
+            .map(|(_, node)| node.meta().name.clone());
+        vec![Rejection { plugin: self.rejection.0, reason: self.rejection.1.into(), nodes: nodes.collect() }]
+    }
+}
+
+/// Explains the first object.
+fn check(objects: &str, hidden: &'static [&'static str], rejection: (&'static str, &'static str), expected: Expect) {
+    let world = World { objects: Snapshot::parse(objects).unwrap(), hidden, rejection };
+    expected.assert_eq(&super::explain(&View::new(&world, Time::from_unix(1000)), &world.objects.0[0].1).to_string());
+}
+
+fn pending(spec: &str) -> String {
+    let status = "{conditions: [{type: PodScheduled, status: 'False', message: 0/9 nodes are available.}]}";
+    format!("{{kind: Pod, metadata: {{name: p}}, spec: {{{spec}}}, status: {status}}}\n")
+}
+
+#[test]
+fn many_nodes_are_grouped_and_what_is_free_takes_the_right_to_list_pods() {
+    let node = |number| {
+        format!("{{kind: Node, metadata: {{name: n{number}}}, status: {{allocatable: {{cpu: {number}00m}}}}}}\n")
+    };
+    let objects = pending("containers: [{resources: {requests: {cpu: 2}}}]") + &String::from_iter((1..=9).map(node));
+    let rejection = ("NodeResourcesFit", "Insufficient cpu");
+    check(&objects, &[], rejection, expect![""]);
+    check(&objects, &["pods"], rejection, expect![""]);
+    check(&objects, &["nodes"], rejection, expect![""]);
+}
+
+#[test]
+fn affinity_names_the_rule_and_passes_over_nodes_that_were_never_meant() {
+    let pod = |term: &str| {
+        pending(&format!(
+            "affinity: {{nodeAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: {{nodeSelectorTerms: [{term}]}}}}}}"
+        ))
+    };
+    let (node, rejection) = ("{kind: Node, metadata: {name: n1, labels: {zone: c}}}", ("NodeAffinity", ""));
+    check(
+        &(pod("{matchExpressions: [{key: zone, operator: In, values: [a, b]}]}") + node),
+        &[],
+        rejection,
+        expect![""],
+    );
+    check(
+        &(pod("{matchFields: [{key: metadata.name, operator: In, values: [n2]}]}") + node),
+        &[],
+        rejection,
+        expect![""],
+    );
+}
+
+#[test]
+fn a_secret_that_the_caller_may_not_read_is_neither_missing_nor_there() {
+    let objects = "
+        {kind: Pod, metadata: {name: p}, spec: {nodeName: n1, volumes: [{secret: {secretName: s, items: [{key: b}]}}]}}
+        {kind: Secret, metadata: {name: s}, data: {a: ''}}";
+    check(objects, &["nodes"], ("", ""), expect![""]);
+    check(objects, &["nodes", "secrets"], ("", ""), expect![""]);
+}
+
+#[test]
+fn a_ring_of_owners_ends_and_no_text_reaches_the_terminal() {
+    let objects = r#"{kind: Service, metadata: {name: s}, spec: {type: ExternalName, externalName: "a\e[2Jb"}}"#;
+    check(objects, &[], ("", ""), expect![""]);
+    let ring = "{kind: Pod, metadata: {name: p, uid: a, ownerReferences: [{uid: a}], finalizers: [foregroundDeletion], \
+                deletionTimestamp: '2020-01-01T00:00:00Z', deletionGracePeriodSeconds: 0}}";
+    let world = World { objects: Snapshot::parse(ring).unwrap(), hidden: &[], rejection: ("", "") };
+    let text = super::explain(&View::new(&world, Time::now()), &world.objects.0[0].1).to_string();
+    assert_eq!(text.matches("is being deleted").count(), super::DEEPEST + 2);
+}
