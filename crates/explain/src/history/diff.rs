@@ -63,7 +63,17 @@ mod tests {
                 .unwrap()
         };
         let (old, new) = (secret("kept: YQ==, gone: Yg==, word: Yw=="), secret("kept: YQ==, new: ZA==, word: ZQ=="));
-        expect![""].assert_eq(&diff(Some(&old), Some(&new)));
+        expect![[r#"
+            @@ -1,6 +1,6 @@
+             data:
+            -  gone: (hidden)
+               kept: (hidden)
+            -  word: (hidden)
+            +  new: (hidden)
+            +  word: (hidden, changed)
+             metadata:
+               name: s
+        "#]].assert_eq(&diff(Some(&old), Some(&new)));
         assert!(!diff(None, Some(&new)).contains("==") && !diff(Some(&old), None).contains("=="));
     }
 }

@@ -8,6 +8,7 @@ mod api;
 mod control;
 mod extensions;
 mod fleet;
+mod insight;
 mod node;
 mod reliability;
 mod startup;

@@ -1,5 +1,6 @@
 //! Starts clusters and talks to them. Use it inside `keelson_testbed::in_host`.
 
+mod browser;
 mod http;
 mod peer;
 pub mod shorthand;
@@ -13,6 +14,7 @@ use keelson_auth::{Authority, Validity};
 use keelson_testbed::{run, wait_until};
 use tempfile::TempDir;
 
+pub use self::browser::{Browser, Dashboard};
 pub use self::http::Api;
 pub use self::peer::{Peer, Seen};
 
@@ -111,6 +113,27 @@ impl Cluster {
         let mut command = keelson();
         command.args(words).arg("--data-dir").arg(self.data_dir());
         command
+    }
+
+    /// A subcommand that asks this cluster, as its administrator.
+    pub fn ask(&self, words: &[&str]) -> Command {
+        let mut command = keelson();
+        command.args(words).env("KUBECONFIG", self.data_dir().join("kubeconfig")).stdin(Stdio::null());
+        command
+    }
+
+    /// Makes a ServiceAccount that has these verbs on these resources of one namespace, and gives its kubeconfig.
+    pub fn tenant(&self, namespace: &str, name: &str, verbs: &str, resources: &str) -> PathBuf {
+        let there = |words: &[&str]| self.kubectl(&[&["create", "-n", namespace], words].concat());
+        there(&["serviceaccount", name]);
+        there(&["role", name, "--verb", verbs, "--resource", resources]);
+        there(&["rolebinding", name, "--role", name, "--serviceaccount", &format!("{namespace}:{name}")]);
+        let (token, file) = (there(&["token", name]), self.folder.path().join(name));
+        fs::copy(self.data_dir().join("kubeconfig"), &file).unwrap();
+        let configure = |words: &[&str]| run(client("kubectl", &file, self.folder.path()).arg("config").args(words));
+        configure(&["set-credentials", name, "--token", token.trim()]);
+        configure(&["set-context", "--current", "--user", name, "--namespace", namespace]);
+        file
     }
 
     pub fn data_dir(&self) -> PathBuf {

@@ -1,7 +1,9 @@
 //! Clusters that run real containers: on the embedded runtime, or on containerd if `TEST_RUNTIME` says so.
 
 mod clock;
+mod config_restart;
 mod contents;
+mod dashboard;
 mod devices;
 mod eviction;
 mod full_disk;
@@ -25,6 +27,7 @@ mod static_pods;
 mod streams;
 mod upgrade;
 mod volumes;
+mod why;
 
 use std::ops::{Deref, DerefMut};
 use std::process::Command;
@@ -32,7 +35,7 @@ use std::process::Command;
 use keelson_testbed::{Containerd, TestImage, run, wait_for, wait_until};
 use serde_json::{Value, json};
 
-use crate::harness::shorthand::{condition, yaml};
+use crate::harness::shorthand::{DEPLOYMENTS, condition, workload, yaml};
 use crate::harness::{Cluster, keelson, shell};
 
 const EVERY_ROLE: &str = "api,controllers,scheduler,node";
@@ -173,6 +176,14 @@ impl Node {
     fn create(&self, name: &str, containers: &[Value], more: &str) -> Value {
         let spec = with(json!({"containers": containers}), more);
         self.api.create(PODS, json!({"metadata": {"name": name, "labels": {"app": name}}, "spec": spec}))
+    }
+
+    /// As `create`, in a Deployment.
+    fn deploy(&self, name: &str, replicas: u32, container: Value, more: &str) {
+        let mut deployment = workload(name);
+        deployment["spec"]["replicas"] = replicas.into();
+        deployment["spec"]["template"]["spec"] = with(json!({"containers": [container]}), more);
+        self.api.create(DEPLOYMENTS, deployment);
     }
 
     fn pod(&self, name: &str) -> Value {
