@@ -274,7 +274,7 @@ mod tests {
         let count = seen.clone();
         cache.on_change(|_, _| panic!("on purpose"));
         cache.on_change(move |_, _| *count.lock() += 1);
-        cache.0.apply(vec![WatchEvent::Added(pod("a", "a1", 1, "n")), WatchEvent::Added(pod("b", "b1", 2, "n"))]);
+        cache.0.apply(vec![WatchEvent::Added(pod("a", "a1", 1, "n1")), WatchEvent::Added(pod("b", "b1", 2, "n1"))]);
         assert_eq!((*seen.lock(), cache.all().len()), (2, 2));
     }
 
