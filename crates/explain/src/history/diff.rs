@@ -73,7 +73,8 @@ mod tests {
             +  word: (hidden, changed)
              metadata:
                name: s
-        "#]].assert_eq(&diff(Some(&old), Some(&new)));
+        "#]]
+        .assert_eq(&diff(Some(&old), Some(&new)));
         assert!(!diff(None, Some(&new)).contains("==") && !diff(Some(&old), None).contains("=="));
     }
 }

@@ -54,22 +54,37 @@ fn many_nodes_are_grouped_and_what_is_free_takes_the_right_to_list_pods() {
     };
     let objects = pending("containers: [{resources: {requests: {cpu: 2}}}]") + &String::from_iter((1..=9).map(node));
     let rejection = ("NodeResourcesFit", "Insufficient cpu");
-    check(&objects, &[], rejection, expect![[r#"
+    check(
+        &objects,
+        &[],
+        rejection,
+        expect![[r#"
         Pod p: fits on no node
           n1, n2, n3 and 6 more: needs 2 CPU, at most 900m free
           Fix: lower the pod's cpu request, remove other pods, or add a node
-    "#]]);
-    check(&objects, &["pods"], rejection, expect![[r#"
+    "#]],
+    );
+    check(
+        &objects,
+        &["pods"],
+        rejection,
+        expect![[r#"
         Pod p: fits on no node
           n1, n2, n3 and 6 more: needs 2 CPU, and less is free
           Fix: lower the pod's cpu request, remove other pods, or add a node
-    "#]]);
-    check(&objects, &["nodes"], rejection, expect![[r#"
+    "#]],
+    );
+    check(
+        &objects,
+        &["nodes"],
+        rejection,
+        expect![[r#"
         Pod p: fits on no node
           0/9 nodes are available.
           You may not list nodes, so they are not named.
           Fix: relax what the pod asks of a node, or ask for a node that fits
-    "#]]);
+    "#]],
+    );
 }
 
 #[test]
@@ -105,23 +120,38 @@ fn a_secret_that_the_caller_may_not_read_is_neither_missing_nor_there() {
     let objects = "
         {kind: Pod, metadata: {name: p}, spec: {nodeName: n1, volumes: [{secret: {secretName: s, items: [{key: b}]}}]}}
         {kind: Secret, metadata: {name: s}, data: {a: ''}}";
-    check(objects, &["nodes"], ("", ""), expect![[r#"
+    check(
+        objects,
+        &["nodes"],
+        ("", ""),
+        expect![[r#"
         Pod p: has not started
           Secret s: has no key b
             It has: a
             Fix: add the key, or correct its name in the pod
-    "#]]);
-    check(objects, &["nodes", "secrets"], ("", ""), expect![[r#"
+    "#]],
+    );
+    check(
+        objects,
+        &["nodes", "secrets"],
+        ("", ""),
+        expect![[r#"
         Pod p: has not started
-    "#]]);
+    "#]],
+    );
 }
 
 #[test]
 fn a_ring_of_owners_ends_and_no_text_reaches_the_terminal() {
     let objects = r#"{kind: Service, metadata: {name: s}, spec: {type: ExternalName, externalName: "a\e[2Jb"}}"#;
-    check(objects, &[], ("", ""), expect![[r#"
+    check(
+        objects,
+        &[],
+        ("", ""),
+        expect![[r#"
         Service s: is another name for a�[2Jb
-    "#]]);
+    "#]],
+    );
     let ring = "{kind: Pod, metadata: {name: p, uid: a, ownerReferences: [{uid: a}], finalizers: [foregroundDeletion], \
                 deletionTimestamp: '2020-01-01T00:00:00Z', deletionGracePeriodSeconds: 0}}";
     let world = World { objects: Snapshot::parse(ring).unwrap(), hidden: &[], rejection: ("", "") };

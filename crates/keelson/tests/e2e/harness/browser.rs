@@ -66,7 +66,8 @@ impl Browser {
 
     #[track_caller]
     fn order(&self, path: &str, order: Value) -> Value {
-        let mut answer = body(self.client.post(format!("{}{path}", self.session)).body(order.to_string()).send().unwrap());
+        let mut answer =
+            body(self.client.post(format!("{}{path}", self.session)).body(order.to_string()).send().unwrap());
         assert!(answer["value"].get("error").is_none(), "{answer}");
         answer["value"].take()
     }
@@ -78,7 +79,8 @@ impl Browser {
 
     /// Of all elements that match.
     pub fn text(&self, selector: &str) -> String {
-        let all = format!("[...document.querySelectorAll({})].map(own => own.textContent).join('\\n')", json!(selector));
+        let all =
+            format!("[...document.querySelectorAll({})].map(own => own.textContent).join('\\n')", json!(selector));
         text(&self.evaluate(&all)).into()
     }
 
@@ -103,7 +105,8 @@ impl Browser {
     pub fn screenshot(&self, name: &str) {
         let Some(folder) = env::var_os("SCREENSHOTS") else { return };
         let picture = body(self.client.get(format!("{}/screenshot", self.session)).send().unwrap());
-        fs::write(Path::new(&folder).join(format!("{name}.png")), BASE64.decode(text(&picture["value"])).unwrap()).unwrap();
+        fs::write(Path::new(&folder).join(format!("{name}.png")), BASE64.decode(text(&picture["value"])).unwrap())
+            .unwrap();
     }
 }
 

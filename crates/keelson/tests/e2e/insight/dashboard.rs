@@ -13,7 +13,8 @@ pub fn first_update(dashboard: &Dashboard) -> Value {
 #[test]
 fn it_answers_only_reads_on_loopback_with_the_token_of_its_own_run() {
     with_cluster("api", &[], |cluster| {
-        let [own, other] = ["--port=8001", "--port=8002"].map(|port| Dashboard::start(&mut cluster.ask(&["dashboard", port])));
+        let [own, other] =
+            ["--port=8001", "--port=8002"].map(|port| Dashboard::start(&mut cluster.ask(&["dashboard", port])));
         let code = |method: &str, url: &str| own.request(method, url).send().unwrap().status();
         assert_eq!(code("GET", &own.url), 200);
         for url in ["http://127.0.0.1:8001/", "http://127.0.0.1:8001/updates", &other.url.replace(":8002", ":8001")] {
@@ -45,10 +46,14 @@ fn five_thousand_pods_make_only_a_screenful_of_elements() {
         assert!(page.evaluate("document.querySelectorAll('*').length").as_u64() < Some(600));
 
         // For the docs, with --nocapture.
-        let timed = "[...Array(20)].map(() => { const start = performance.now(); filter.dispatchEvent(new Event('input'));
+        let timed =
+            "[...Array(20)].map(() => { const start = performance.now(); filter.dispatchEvent(new Event('input'));
             list.offsetHeight; return performance.now() - start }).sort((a, b) => a - b)[10]";
         println!("the list is drawn anew in {} ms", page.evaluate(timed));
         page.press(&["/needle"]);
-        assert_eq!((page.text("#list [role=treeitem] > :first-child"), page.faults()), ("◐needle Pod".into(), Vec::new()));
+        assert_eq!(
+            (page.text("#list [role=treeitem] > :first-child"), page.faults()),
+            ("◐needle Pod".into(), Vec::new())
+        );
     });
 }

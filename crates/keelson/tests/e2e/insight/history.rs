@@ -11,7 +11,8 @@ fn changes_are_shown_with_their_authors_after_a_deletion_and_a_kill() {
         cluster.as_user("bob", "system:masters").must("DELETE", SETTINGS, None);
         cluster.restart();
         let said = run(&mut cluster.ask(&["history", "cm/settings"]));
-        let phrases = ["created by", "+  colour: red", "changed by ada", "-  colour: red\n+  colour: blue", "deleted by bob"];
+        let phrases =
+            ["created by", "+  colour: red", "changed by ada", "-  colour: red\n+  colour: blue", "deleted by bob"];
         assert!(phrases.iter().try_fold(&*said, |rest, own| Some(rest.split_once(own)?.1)).is_some(), "{said}");
         assert!(refusal(&mut cluster.ask(&["history", "cm/other"])).contains("not found"));
         assert!(refusal(&mut cluster.ask(&["history", "nonsense/a"])).contains("no kind"));
@@ -49,10 +50,13 @@ fn status_and_heartbeats_are_left_out() {
 fn no_value_of_a_secret_is_shown_not_even_in_a_preview() {
     with_cluster("api", &[], |cluster| {
         for word in ["first-word", "second-word"] {
-            cluster.apply(&format!("{{apiVersion: v1, kind: Secret, metadata: {{name: s}}, stringData: {{key: {word}}}}}"));
+            cluster.apply(&format!(
+                "{{apiVersion: v1, kind: Secret, metadata: {{name: s}}, stringData: {{key: {word}}}}}"
+            ));
         }
         let all = changes(cluster, "secret/s");
-        let preview = run(&mut cluster.ask(&["rollback", "secret/s", "--dry-run", "--to", &all[1]["revision"].to_string()]));
+        let preview =
+            run(&mut cluster.ask(&["rollback", "secret/s", "--dry-run", "--to", &all[1]["revision"].to_string()]));
         for said in [json!(all).to_string(), preview] {
             let encoded = ["first-word", "second-word"].map(|word| BASE64.encode(word));
             assert!(said.contains("key: (hidden, changed)"), "{said}");

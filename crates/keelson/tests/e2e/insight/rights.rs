@@ -14,7 +14,8 @@ fn another_namespace_gives_the_same_refusal_for_what_is_was_and_never_was() {
         let tenant = cluster.tenant("default", "tenant", "*", "configmaps,pods");
         for words in [&["why"][..], &["history"], &["rollback", "--to", &revision(&living).to_string()]] {
             let [a, b, c] = ["living", "deleted", "imagined"].map(|name| {
-                refusal(cluster.ask(words).args(["cm", name, "-n", "theirs"]).env("KUBECONFIG", &tenant)).replace(name, "")
+                refusal(cluster.ask(words).args(["cm", name, "-n", "theirs"]).env("KUBECONFIG", &tenant))
+                    .replace(name, "")
             });
             assert!(a.contains("forbidden") && a == b && b == c, "{a}{b}{c}");
         }
@@ -39,7 +40,10 @@ fn an_explanation_stops_where_the_callers_rights_do() {
         wait_until("the cause", || run(&mut cluster.ask(&["why", "deploy/web"])).contains("The cluster has no nodes"));
         let tenant = cluster.tenant("default", "tenant", "get", "deployments");
         let said = run(cluster.ask(&["why", "deploy/web"]).env("KUBECONFIG", &tenant));
-        assert_eq!(said, "Deployment web: 0 of 1 pods are ready\n  You may not list what it owns, where the cause may lie.\n");
+        assert_eq!(
+            said,
+            "Deployment web: 0 of 1 pods are ready\n  You may not list what it owns, where the cause may lie.\n"
+        );
     });
 }
 
@@ -48,11 +52,12 @@ fn a_rollback_takes_the_rights_to_read_and_to_make_that_write() {
     with_cluster("api", &[], |cluster| {
         let red = revision(&cluster.api.create(CONFIG_MAPS, settings("red"))).to_string();
         patch(&cluster.api, SETTINGS, settings("blue"));
-        let [mut reader, mut writer, mut editor] = [("reader", "get"), ("writer", "update"), ("editor", "get,update")].map(|(name, verbs)| {
-            let mut command = cluster.ask(&["rollback", "cm/settings", "--to", &red]);
-            command.env("KUBECONFIG", cluster.tenant("default", name, verbs, "configmaps"));
-            command
-        });
+        let [mut reader, mut writer, mut editor] = [("reader", "get"), ("writer", "update"), ("editor", "get,update")]
+            .map(|(name, verbs)| {
+                let mut command = cluster.ask(&["rollback", "cm/settings", "--to", &red]);
+                command.env("KUBECONFIG", cluster.tenant("default", name, verbs, "configmaps"));
+                command
+            });
         assert!(refusal(&mut reader).contains("cannot update") && refusal(&mut writer).contains("cannot get"));
         run(&mut editor);
         assert_eq!(changes(cluster, "cm/settings")[0]["author"], "system:serviceaccount:default:editor");

@@ -23,7 +23,9 @@ fn only_an_annotated_workload_rolls_and_only_for_new_content_even_of_a_change_it
         runs_with(node, "eager", "red one");
         runs_with(node, "plain", "red one");
         let eager = format!("{DEPLOYMENTS}/eager");
-        wait_until("the digests", || node.api.get(&eager)["metadata"]["annotations"][keelson_api::CONFIG_DIGESTS].is_string());
+        wait_until("the digests", || {
+            node.api.get(&eager)["metadata"]["annotations"][keelson_api::CONFIG_DIGESTS].is_string()
+        });
 
         patch(&node.api, &settings, yaml("metadata: {labels: {no: content}}"));
         patch(&node.api, &settings, yaml("data: {COLOUR: blue}"));

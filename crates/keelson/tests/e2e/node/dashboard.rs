@@ -28,7 +28,12 @@ fn the_page_explains_a_live_cluster_to_the_keyboard_in_both_themes() {
         open_shop(node);
         let dashboard = Dashboard::start(&mut node.ask(&["dashboard"]));
         let page = Browser::open(&dashboard.url);
-        for note in ["3 of 3 pods are ready", "node-1: lacks label disk=fast", "ended with exit code 1", "has 3 ready endpoints"] {
+        for note in [
+            "3 of 3 pods are ready",
+            "node-1: lacks label disk=fast",
+            "ended with exit code 1",
+            "has 3 ready endpoints",
+        ] {
             page.wait_for_text("#list", note);
         }
         page.screenshot("overview");
@@ -83,6 +88,9 @@ fn annotations_logs_and_diffs_stay_text() {
         for title in ["Why", "Log", "History", "Annotations"] {
             page.wait_for_text(&section(title), MARKUP);
         }
-        assert_eq!((page.evaluate("document.querySelectorAll('#planted, main img').length"), page.faults()), (json!(0), Vec::new()));
+        assert_eq!(
+            (page.evaluate("document.querySelectorAll('#planted, main img').length"), page.faults()),
+            (json!(0), Vec::new())
+        );
     });
 }

@@ -28,8 +28,12 @@ fn a_pending_pod_is_told_what_each_node_lacks() {
         let needing = |cores: u32| container("app", IDLE, &format!("resources: {{requests: {{cpu: {cores}}}}}"));
         node.run("tenant", &[needing(cores - 1)], "");
         node.deploy("big", 3, needing(2), "");
-        let chain = ["Deployment big: 0 of 3 pods are ready", "ReplicaSet big-", "(and 2 more like it): fits on no node"];
-        node.explains("deploy/big", &[&chain[..], &["node-1: needs 2 CPU, 1 free", "Fix: lower the pod's cpu request"]].concat());
+        let chain =
+            ["Deployment big: 0 of 3 pods are ready", "ReplicaSet big-", "(and 2 more like it): fits on no node"];
+        node.explains(
+            "deploy/big",
+            &[&chain[..], &["node-1: needs 2 CPU, 1 free", "Fix: lower the pod's cpu request"]].concat(),
+        );
 
         for index in 0..7 {
             let mut other = json!({"metadata": {"name": format!("spare-{index}")}, "spec": {"unschedulable": true}});
@@ -53,10 +57,25 @@ fn a_pending_pod_is_told_what_each_node_lacks() {
 fn a_crash_loop_shows_its_exit_code_and_last_lines_or_its_memory_limit() {
     with_node(&[], |node| {
         node.deploy("crash", 1, container("app", r"seq 100; printf 'no \033[2Jdatabase\n'; exit 3", ""), "");
-        node.deploy("hog", 1, container("app", "exec dd if=/dev/zero of=/dev/null bs=200M count=1", "resources: {limits: {memory: 32Mi}}"), "");
+        node.deploy(
+            "hog",
+            1,
+            container(
+                "app",
+                "exec dd if=/dev/zero of=/dev/null bs=200M count=1",
+                "resources: {limits: {memory: 32Mi}}",
+            ),
+            "",
+        );
         node.deploy("typo", 1, container("app", "", "command: [serv]"), "");
-        node.explains("deploy/crash", &["keeps crashing", "app ended with exit code 3", "| 100", "| no \u{fffd}[2Jdatabase", "Fix: "]);
-        node.explains("deploy/hog", &["limit of 32Mi", "OOMKilled, exit code 137", "Fix: raise resources.limits.memory of app"]);
+        node.explains(
+            "deploy/crash",
+            &["keeps crashing", "app ended with exit code 3", "| 100", "| no \u{fffd}[2Jdatabase", "Fix: "],
+        );
+        node.explains(
+            "deploy/hog",
+            &["limit of 32Mi", "OOMKilled, exit code 137", "Fix: raise resources.limits.memory of app"],
+        );
         node.explains("deploy/typo", &["cannot be started", "serv", "Fix: correct the command of app"]);
     });
 }
@@ -78,7 +97,8 @@ fn a_failing_probe_is_named_with_its_answer_and_so_is_the_service_behind_it() {
     with_node(&[], |node| {
         let readiness = "readinessProbe: {httpGet: {path: /ready, port: 80}, periodSeconds: 1}";
         node.deploy("web", 1, container("app", "exec httpd -f -h /tmp", readiness), "");
-        let liveness = "livenessProbe: {exec: {command: [sh, -c, 'echo deadlock; false']}, periodSeconds: 1, failureThreshold: 1}";
+        let liveness =
+            "livenessProbe: {exec: {command: [sh, -c, 'echo deadlock; false']}, periodSeconds: 1, failureThreshold: 1}";
         node.deploy("stuck", 1, container("app", IDLE, liveness), "");
         node.explains("deploy/web", &["readinessProbe, GET /ready on port 80", "404", "Fix: "]);
         node.explains("deploy/stuck", &["was stopped because its livenessProbe", "deadlock", "Fix: "]);
@@ -106,8 +126,13 @@ fn a_missing_config_map_key_or_storage_class_is_the_root_cause() {
         node.deploy("db", 1, mounting, "volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]");
         node.explains("deploy/db", &["PersistentVolumeClaim data: does not exist"]);
         let claim = "{storageClassName: fast, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}";
-        node.apply(&format!("{{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {{name: data}}, spec: {claim}}}"));
-        node.explains("deploy/db", &["PersistentVolumeClaim data: is not bound", "StorageClass fast: does not exist", "one that exists"]);
+        node.apply(&format!(
+            "{{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {{name: data}}, spec: {claim}}}"
+        ));
+        node.explains(
+            "deploy/db",
+            &["PersistentVolumeClaim data: is not bound", "StorageClass fast: does not exist", "one that exists"],
+        );
     });
 }
 
@@ -118,12 +143,18 @@ fn a_refusal_by_quota_or_admission_is_told_of_the_workload() {
         let quota = "/api/v1/namespaces/default/resourcequotas/small";
         wait_until("the quota to count", || node.api.get(quota)["status"]["used"].is_object());
         node.deploy("many", 2, container("app", IDLE, ""), "");
-        node.explains("deploy/many", &["exceeded quota: small", "stands at: pods 1 of 1", "Fix: ", "resourcequota/small"]);
+        node.explains(
+            "deploy/many",
+            &["exceeded quota: small", "stands at: pods 1 of 1", "Fix: ", "resourcequota/small"],
+        );
 
         node.api.must("DELETE", quota, None);
         node.kubectl(&["label", "namespace", "default", "pod-security.kubernetes.io/enforce=baseline"]);
         node.deploy("bold", 1, container("app", IDLE, ""), "hostPID: true");
-        node.explains("deploy/bold", &["It cannot create pods", "violates PodSecurity", "hostPID", "Fix: change the template"]);
+        node.explains(
+            "deploy/bold",
+            &["It cannot create pods", "violates PodSecurity", "hostPID", "Fix: change the template"],
+        );
     });
 }
 
@@ -136,7 +167,8 @@ fn the_remedy_for_a_finalizer_frees_the_object_and_its_namespace() {
         node.explains("po/held", &["is being deleted", "held by the finalizer example.com/backup", "kubectl patch"]);
 
         node.kubectl(&["create", "namespace", "old"]);
-        node.api.create("/api/v1/namespaces/old/configmaps", yaml("metadata: {name: c, finalizers: [example.com/sync]}"));
+        node.api
+            .create("/api/v1/namespaces/old/configmaps", yaml("metadata: {name: c, finalizers: [example.com/sync]}"));
         node.kubectl(&["delete", "namespace/old", "--wait=false"]);
         node.explains("ns/old", &["Namespace old: is being deleted", "ConfigMap c", "example.com/sync"]);
         let said = run(&mut node.ask(&["why", "ns/old"]));
