@@ -27,7 +27,7 @@ fn only_an_annotated_workload_rolls_and_only_for_new_content_even_of_a_change_it
             node.api.get(&eager)["metadata"]["annotations"][keelson_api::CONFIG_DIGESTS].is_string()
         });
 
-        patch(&node.api, &settings, yaml("metadata: {labels: {no: content}}"));
+        patch(&node.api, &settings, yaml("metadata: {labels: {holds: nothing}}"));
         patch(&node.api, &settings, yaml("data: {COLOUR: blue}"));
         runs_with(node, "eager", "blue one");
         assert_eq!(node.event("eager", "ConfigurationChanged"), "Restarting for configmap/settings");
