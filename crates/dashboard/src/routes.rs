@@ -122,7 +122,11 @@ impl Dashboard {
         let (namespace, scope) =
             (&*self.board.namespace, if self.board.namespace.is_empty() { "" } else { "namespaces" });
         let call = Call::at(Method::GET, &["apis", "metrics.k8s.io", "v1beta1", scope, namespace, "pods"])?;
-        let list: Value = serde_json::from_slice(&self.connector.fetch(&call).await?).map_err(ApiError::internal)?;
+        let list = self.connector.fetch(&call).await.map_err(|error| match error.code() {
+            404 => ApiError::new(404, "NotFound", "This cluster does not serve metrics.k8s.io."),
+            _ => error,
+        })?;
+        let list: Value = serde_json::from_slice(&list).map_err(ApiError::internal)?;
         let of_pod = |pod: &Value| {
             let sum = |resource: &str| {
                 let amounts = pod["containers"]

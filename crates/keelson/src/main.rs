@@ -107,3 +107,11 @@ fn run() -> anyhow::Result<()> {
         Command::Manual { folder } => manual::write_pages(&folder),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_two_arguments_of_a_command_clash() {
+        <super::Command as clap::CommandFactory>::command().debug_assert();
+    }
+}

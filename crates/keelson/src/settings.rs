@@ -28,7 +28,7 @@ pub enum Role {
 #[derive(Clone, Debug, PartialEq, clap::Args)]
 pub struct DataDir {
     /// Where the cluster's state, keys and images live.
-    #[arg(long = "data-dir", env = "KEELSON_DATA_DIR", value_name = "DIR", default_value_os_t = default_data_dir())]
+    #[arg(id = "data_dir", long = "data-dir", env = "KEELSON_DATA_DIR", value_name = "DIR", default_value_os_t = default_data_dir())]
     pub path: PathBuf,
 }
 

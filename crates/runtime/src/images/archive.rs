@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::format::{Descriptor, ImageConfig, MAX_DOCUMENT_BYTES, MAX_INDEX_DEPTH, Manifest, for_this_platform};
 use super::reference::Reference;
+use super::room::Room;
 use super::{Digest, ImageStore, tarball};
 use crate::error::Context;
 use crate::{Error, Image, Result};
@@ -54,11 +55,12 @@ struct Archive {
 impl Archive {
     fn spool(source: impl Read, folder: &Path) -> io::Result<Self> {
         let (mut files, mut links) = (HashMap::new(), HashMap::new());
-        let mut count = 0u64;
+        let (mut count, mut room) = (0u64, Room::at(folder)?);
         tarball::each_entry(&mut tarball::decompress(source)?, |entry, _| {
             let path = normalize(&entry.path()?);
             let kind = entry.header().entry_type();
             if kind.is_file() {
+                room.take_file(entry.size())?;
                 count += 1;
                 let copy = folder.join(count.to_string());
                 io::copy(entry, &mut File::create_new(&copy)?)?;

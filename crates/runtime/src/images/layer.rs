@@ -15,32 +15,21 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Timespec, Timestamps, Xat
 use tar::EntryType;
 
 use super::digest::{Digest, Digesting};
+use super::room::Room;
 use super::tarball::{Entry, Extensions, decompress, each_entry};
 use crate::files::{Root, path_of};
 
 /// Their times are kept in memory until the end.
 const MAX_FOLDER_NAME_BYTES: usize = 32 << 20;
-/// What an entry takes on disk beyond its content, roughly.
-const ENTRY_BYTES: u64 = 4096;
-/// A layer leaves one part in this many of the disk free, up to the size below, for the cluster's own writes.
-const RESERVED_SHARE: u64 = 50;
-const MOST_RESERVED_BYTES: u64 = 256 << 20;
-
-fn room_in(folder: &Path) -> io::Result<u64> {
-    let disk = rustix::fs::statvfs(folder)?;
-    let [free, all] = [disk.f_bavail, disk.f_blocks].map(|blocks| blocks.saturating_mul(disk.f_frsize));
-    Ok(free.saturating_sub((all / RESERVED_SHARE).min(MOST_RESERVED_BYTES)))
-}
 
 /// Unpacks into an empty folder. Returns the digest of the uncompressed layer and its files' size.
 pub fn unpack(blob: impl Read, folder: &Path) -> io::Result<(Digest, u64)> {
     let root = Root::new(folder)?;
     let mut tar = Digesting::new(decompress(blob)?);
-    let (mut size, mut room) = (0u64, room_in(folder)?);
+    let (mut size, mut room) = (0u64, Room::at(folder)?);
     let (mut folder_times, mut folder_name_bytes) = (Vec::new(), 0);
     each_entry(&mut tar, |entry, extensions| {
-        let too_large = || io::Error::other("the layer is larger than the room that is left on the disk");
-        room = room.checked_sub(entry.size().saturating_add(ENTRY_BYTES)).ok_or_else(too_large)?;
+        room.take_file(entry.size())?;
         size += entry.size();
         let path = relative(&entry.path()?)?;
         if entry.header().entry_type().is_dir() {

@@ -7,6 +7,7 @@ mod layer;
 mod pull;
 mod reference;
 mod registries;
+mod room;
 mod store;
 mod tarball;
 

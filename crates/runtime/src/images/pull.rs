@@ -16,6 +16,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use super::format::{Descriptor, ImageConfig, MAX_DOCUMENT_BYTES, MAX_INDEX_DEPTH, Manifest, for_this_platform};
 use super::reference::{Reference, Version};
 use super::registries::{Registries, Route};
+use super::room::Room;
 use super::store::Staging;
 use super::{Digest, ImageStore};
 use crate::error::Context;
@@ -183,6 +184,7 @@ impl Source {
     }
 
     async fn add_layer(&self, staging: Arc<Staging>, layer: Digest, blob: Descriptor) -> Result<()> {
+        Room::at(staging.path()).and_then(|mut room| room.take_file(blob.size)).context("store a layer")?;
         let mut file = tokio::fs::File::from_std(tempfile::tempfile_in(staging.path()).context("store a layer")?);
         self.download(&blob, &mut file).await?;
         let mut file = file.into_std().await;

@@ -131,7 +131,7 @@ impl Writer {
         let is_full = outcome == Err(StoreError::Full);
         match (std::mem::replace(&mut self.is_full, is_full), &outcome) {
             (false, Err(error @ StoreError::Full)) => tracing::error!("{error}"),
-            (true, Ok(())) => tracing::info!("the disk has room again"),
+            (true, Ok(())) => tracing::info!("a write has fitted on the disk again"),
             _ => {}
         }
         outcome

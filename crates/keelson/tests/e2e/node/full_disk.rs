@@ -36,7 +36,10 @@ fn writes_are_refused_while_reads_and_pods_go_on_and_resume_with_room() {
             507,
             "disk that holds the cluster's data is full",
         );
-        wait_until("the node to notice", || node.log().contains("cannot report the node's state"));
+        // A small write may still fit in the database's own files.
+        wait_until("the node to notice", || {
+            node.log().contains("cannot report the node's state") || node.api.get(NODE)["spec"]["taints"].is_array()
+        });
         let listed = node.api.get(CONFIG_MAPS)["items"].take();
         assert_eq!(node.exec("steady", "echo alive"), "alive\n");
         run(&mut node.on_folder(&["snapshot", "save", "/run/snapshot"]));
@@ -60,7 +63,7 @@ fn a_layer_that_would_fill_the_disk_is_refused() {
         let name = registry.push("large", "1", &large);
         node.create("large", &idle(&format!("image: '{name}'")), "");
         assert!(node.event("large", "Failed").contains("larger than the room that is left"));
-        assert!(refusal(node.image("import").arg("/run/large.tar")).contains("cannot import"));
+        assert!(refusal(node.image("import").arg("/run/large.tar")).contains("larger than the room that is left"));
         node.run("small", &idle(""), "");
     });
 }

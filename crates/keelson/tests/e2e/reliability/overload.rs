@@ -67,7 +67,9 @@ fn clients_that_read_nothing_are_broken_off() {
             [CONFIG_MAPS.into(), format!("{CONFIG_MAPS}?watch=1&timeoutSeconds=20"), format!("{CONFIG_MAPS}/c1")]
         {
             let (held, refusal) = hold(api, &path, 400, 100);
-            assert!(refusal != Some(200) || held.into_iter().rev().any(|own| own.bytes().is_err()), "{path}");
+            let mut answers = held.into_iter().rev();
+            assert!(refusal != Some(200) || answers.any(|own| own.bytes().is_err()), "{path}");
+            drop(answers);
             wait_until("room again", || {
                 api.request("GET", CONFIG_MAPS).send().and_then(Response::bytes).is_ok_and(|all| all.len() > 20_000_000)
             });
