@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::{Host, run, wait_until};
 
 /// Of the start of a log, and of its end.
@@ -39,6 +41,10 @@ impl Daemon {
     /// By its name, such as `STOP`.
     pub fn signal(&mut self, name: &str) {
         run(self.killer.env("SIGNAL", name));
+        // nsenter stops when its child does, and does not wake with it.
+        if let Some(wrapper) = self.wrapper.as_ref().filter(|_| name != "STOP") {
+            let _ = kill_process(Pid::from_child(wrapper), Signal::CONT);
+        }
     }
 
     /// With SIGKILL.
