@@ -65,7 +65,7 @@ followUpdates(
     const pods = model.all("Pod");
     byId("totals").textContent =
       `Pods: ${pods.length} · unhealthy: ${pods.filter((pod) => pod.state !== "healthy").length}`;
-    byId("hidden").textContent = model.hidden.length ? `You may not list these kinds: ${model.hidden.join(", ")}` : "";
+    byId("hidden").textContent = model.hidden.length ? `You may not watch these kinds: ${model.hidden.join(", ")}` : "";
     if (update.hidden) Object.assign(connection, { textContent: "Live", className: "" });
   },
   () =>

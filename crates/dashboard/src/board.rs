@@ -12,7 +12,7 @@ use keelson_api::core::v1::{Node, PersistentVolumeClaim, Pod, ReplicationControl
 use keelson_api::discovery::v1::EndpointSlice;
 use keelson_api::{ApiResult, ObjectKey, Resource, Served, Shared, Str};
 use keelson_client::remote::{Call, Connector};
-use keelson_client::{Caches, Target};
+use keelson_client::{Caches, Selection, Target};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
@@ -20,6 +20,7 @@ use tokio::sync::broadcast::{self, error::TryRecvError};
 
 use crate::card::Card;
 
+const MANAGER: &str = "keelson-dashboard";
 /// A page that falls further behind gets everything again.
 const BACKLOG: usize = 8192;
 /// Changes are gathered for so long, so that a busy cluster makes the page draw only a few times a second.
@@ -34,7 +35,7 @@ struct Entry {
 pub struct Board {
     /// Empty for all.
     pub namespace: String,
-    /// The kinds that the user may not list.
+    /// The kinds that the user may not list and watch.
     hidden: Vec<&'static str>,
     entries: Mutex<HashMap<Str, Entry>>,
     /// The UIDs of what has changed.
@@ -49,22 +50,21 @@ struct Update<'a> {
     gone: Vec<&'a Str>,
 }
 
-/// Tries, and gives the refusal if there is one.
-async fn try_listing(connector: &Connector, resource: &Resource, namespace: &str) -> ApiResult<()> {
-    connector
-        .fetch(&Call::on(Method::GET, Target::collection(resource, namespace))?.query("limit", "1"))
-        .await
-        .map(drop)
+/// Gives the refusal, unless the user may both list and watch.
+async fn try_following(connector: &Connector, resource: &Resource, namespace: &str) -> ApiResult<()> {
+    let target = Target::collection(resource, namespace);
+    connector.fetch(&Call::on(Method::GET, target)?.query("limit", "1")).await?;
+    connector.client(MANAGER).transport().watch(target, &Selection::default(), 0).await.map(drop)
 }
 
 impl Board {
     pub async fn follow(connector: &Connector, namespace: Option<String>) -> ApiResult<Arc<Self>> {
         let namespace = match namespace {
             Some(namespace) => namespace,
-            None if try_listing(connector, Pod::resource(), "").await.is_ok() => String::new(),
+            None if try_following(connector, Pod::resource(), "").await.is_ok() => String::new(),
             None => connector.namespace().into(),
         };
-        try_listing(connector, Pod::resource(), &namespace).await?;
+        try_following(connector, Pod::resource(), &namespace).await?;
         let (mut shown, mut hidden) = (vec![Pod::resource()], Vec::new());
         for resource in [
             Deployment::resource(),
@@ -79,14 +79,14 @@ impl Board {
             PersistentVolumeClaim::resource(),
             Node::resource(),
         ] {
-            match try_listing(connector, resource, &namespace).await {
+            match try_following(connector, resource, &namespace).await {
                 Err(error) if error.code() == 403 => hidden.push(resource.kind.as_str()),
                 listed => listed.map(|()| shown.push(resource))?,
             }
         }
         let board =
             Arc::new(Self { namespace, hidden, entries: Mutex::default(), changes: broadcast::Sender::new(BACKLOG) });
-        let caches = Caches::new(connector.client("keelson-dashboard"));
+        let caches = Caches::new(connector.client(MANAGER));
         for resource in shown {
             let (cache, own) = (caches.in_namespace(resource, &board.namespace), board.clone());
             cache.synced().await;

@@ -19,7 +19,10 @@ pub async fn resource_called(server: &(dyn Carrier + 'static), word: &str) -> Ap
     let (name, group) = word.split_once('.').map_or((word, None), |(name, group)| (name, Some(group)));
     let is_meant = |(resource, entry): &(Resource, APIResource)| {
         let mut names = [&resource.plural, &resource.kind, &entry.singular_name].into_iter().chain(&entry.short_names);
-        names.any(|own| own.eq_ignore_ascii_case(name)) && group.is_none_or(|group| resource.group == group)
+        names.any(|own| own.eq_ignore_ascii_case(name))
+            && group.is_none_or(|group| {
+                resource.group == group || group.split_once('.') == Some((&resource.version, &resource.group))
+            })
     };
     Ok(served(server).await?.into_iter().find(is_meant).map(|(resource, _)| resource))
 }

@@ -13,8 +13,14 @@ pub const REVISION: &str = "deployment.kubernetes.io/revision";
 pub const DESIRED_REPLICAS: &str = "deployment.kubernetes.io/desired-replicas";
 pub const MAX_REPLICAS: &str = "deployment.kubernetes.io/max-replicas";
 const HISTORY: &str = "deployment.kubernetes.io/revision-history";
-const NOT_INHERITED: [&str; 5] =
-    [REVISION, DESIRED_REPLICAS, MAX_REPLICAS, HISTORY, "kubectl.kubernetes.io/last-applied-configuration"];
+const NOT_INHERITED: [&str; 6] = [
+    keelson_api::CONFIG_DIGESTS,
+    REVISION,
+    DESIRED_REPLICAS,
+    MAX_REPLICAS,
+    HISTORY,
+    "kubectl.kubernetes.io/last-applied-configuration",
+];
 const HASH_LABEL: &str = "pod-template-hash";
 const REMEMBERED_REVISIONS: usize = 200;
 

@@ -52,7 +52,9 @@ impl Bounds {
 pub fn roll(bounds: Bounds, old: &[Size], new: Size) -> (Vec<i64>, i64) {
     // Pods that an old set has yet to delete still count against the surge.
     let occupied = old.iter().map(|set| set.wanted.max(set.present)).sum::<i64>() + new.wanted;
-    let room = if old.iter().any(|set| set.is_unobserved) { 0 } else { (bounds.most - occupied).max(0) };
+    // A set that grew back before it had told of its shrinking would count deleted pods as available.
+    let overstates = new.present > new.wanted && old.iter().any(|set| set.wanted > 0);
+    let room = if overstates || old.iter().any(|set| set.is_unobserved) { 0 } else { (bounds.most - occupied).max(0) };
     let new_size = bounds.replicas.min(new.wanted + room);
 
     let mut sizes: Vec<i64> = old.iter().map(|set| set.wanted).collect();

@@ -98,6 +98,8 @@ fn a_rollout_distrusts_status_that_lags() {
     let (bounds, unobserved) =
         (Bounds { replicas: 4, most: 5, least_available: 0 }, Size { is_unobserved: true, ..Size::default() });
     assert_eq!(sizing::roll(bounds, &[unobserved], Size::default()).1, 0);
+    let [old, shrunk] = [1, 3].map(|present| Size { wanted: 1, present, available: 1, ..Size::default() });
+    assert_eq!(sizing::roll(bounds, &[old], shrunk).1, 1);
 }
 
 #[test]

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use keelson_api::core::v1::{Node, NodeSelectorTerm, Pod};
+use keelson_api::core::v1::{Node, NodeSelectorTerm, Pod, PodSpec};
 use keelson_api::placement::NodeTerm;
 use keelson_api::{Quantity, Selector, Str};
 
@@ -48,7 +48,28 @@ pub(super) fn explain(view: &View<'_>, pod: &Arc<Pod>, why: &mut Explanation) {
             });
         }
     }
+    if why.nodes.is_empty() && why.details.is_empty() && why.causes.is_empty() {
+        why.fail(&verdict.message, "correct the node names in the pod's affinity, or add that node");
+    }
     why.nodes.sort_by_key(|group| std::cmp::Reverse(group.names.len()));
+}
+
+/// Why a DaemonSet wants no pod on any node, which may well be meant.
+pub(super) fn explain_absence(view: &View<'_>, spec: &PodSpec, why: &mut Explanation) {
+    let mut groups = BTreeMap::<String, Vec<Str>>::new();
+    for node in view.list::<Node>("").unwrap_or_default() {
+        if let Some(reason) = mismatch(spec, &node).filter(|text| !text.is_empty()).or_else(|| repulsion(spec, &node)) {
+            groups.entry(reason).or_default().push(node.metadata.name.clone());
+            why.remedy("if it should run there, label the node to match, or give the template a toleration");
+        }
+    }
+    why.nodes.extend(groups.into_iter().map(|(reason, names)| NodeGroup { names, reason }));
+}
+
+fn repulsion(spec: &PodSpec, node: &Node) -> Option<String> {
+    let taint = node.spec.taints.iter().find(|own| own.effect != "PreferNoSchedule" && !spec.tolerates(own))?;
+    let equals = if taint.value.is_empty() { "" } else { "=" };
+    Some(format!("has the taint {}{equals}{}:{}", taint.key, taint.value, taint.effect))
 }
 
 fn add(
@@ -74,7 +95,7 @@ fn add(
             (texts, overall, format!("lower the pod's {resource} request, remove other pods, or add a node"))
         }
         ("NodeAffinity", _) => {
-            let texts = each(&|node| mismatch(pod, node).unwrap_or_else(|| general.clone()));
+            let texts = each(&|node| mismatch(&pod.spec, node).unwrap_or_else(|| general.clone()));
             (
                 texts,
                 general,
@@ -82,13 +103,7 @@ fn add(
             )
         }
         ("TaintToleration", _) => {
-            let texts = each(&|node| {
-                let mut taints =
-                    node.spec.taints.iter().filter(|own| own.effect != "PreferNoSchedule" && !pod.spec.tolerates(own));
-                let Some(taint) = taints.next() else { return general.clone() };
-                let equals = if taint.value.is_empty() { "" } else { "=" };
-                format!("has the taint {}{equals}{}:{}", taint.key, taint.value, taint.effect)
-            });
+            let texts = each(&|node| repulsion(&pod.spec, node).unwrap_or_else(|| general.clone()));
             let is_ill = reason.contains("{node.kubernetes.io/");
             (
                 texts,
@@ -156,14 +171,14 @@ fn shortage(view: &View<'_>, pod: &Pod, resource: &str, nodes: &[&Node]) -> (Vec
 }
 
 /// Empty if the pod names other nodes.
-fn mismatch(pod: &Pod, node: &Node) -> Option<String> {
+fn mismatch(spec: &PodSpec, node: &Node) -> Option<String> {
     let labels = &node.metadata.labels;
-    let lacking = pod.spec.node_selector.iter().filter(|(key, value)| labels.get(key) != Some(value));
+    let lacking = spec.node_selector.iter().filter(|(key, value)| labels.get(key) != Some(value));
     let lacking = Vec::from_iter(lacking.map(|(key, value)| format!("{key}={value}")));
     if !lacking.is_empty() {
         return Some(format!("lacks label {}", lacking.join(", ")));
     }
-    let affinity = pod.spec.affinity.as_ref()?.node_affinity.as_ref()?;
+    let affinity = spec.affinity.as_ref()?.node_affinity.as_ref()?;
     let terms = &affinity.required_during_scheduling_ignored_during_execution.as_ref()?.node_selector_terms;
     if terms.iter().filter_map(NodeTerm::parse).any(|term| term.matches(node)) {
         return None;

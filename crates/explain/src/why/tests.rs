@@ -111,6 +111,8 @@ fn affinity_names_the_rule_and_passes_over_nodes_that_were_never_meant() {
         rejection,
         expect![[r#"
             Pod p: fits on no node
+              0/9 nodes are available.
+              Fix: correct the node names in the pod's affinity, or add that node
         "#]],
     );
 }
@@ -157,4 +159,60 @@ fn a_ring_of_owners_ends_and_no_text_reaches_the_terminal() {
     let world = World { objects: Snapshot::parse(ring).unwrap(), hidden: &[], rejection: ("", "") };
     let text = super::explain(&View::new(&world, Time::now()), &world.objects.0[0].1).to_string();
     assert_eq!(text.matches("is being deleted").count(), super::DEEPEST + 2);
+}
+
+#[test]
+fn a_daemon_set_that_runs_nowhere_tells_what_keeps_it_from_each_node() {
+    let objects = "
+        {kind: DaemonSet, metadata: {name: d}, spec: {template: {spec: {nodeSelector: {gpu: big}}}}}
+        {kind: Node, metadata: {name: n1}}
+        {kind: Node, metadata: {name: n2, labels: {gpu: big}}, spec: {taints: [{key: gpu, effect: NoSchedule}]}}";
+    check(
+        objects,
+        &[],
+        ("", ""),
+        expect![[r#"
+        DaemonSet d: wants no pods
+          n2: has the taint gpu:NoSchedule
+          n1: lacks label gpu=big
+          Fix: if it should run there, label the node to match, or give the template a toleration
+    "#]],
+    );
+}
+
+#[test]
+fn a_refusal_is_told_of_a_job_with_some_pods_and_of_a_cron_job_with_earlier_jobs() {
+    let owned = "name: o, namespace: default, ownerReferences: [{uid: u}], creationTimestamp: '1970-01-01T00:10:00Z'";
+    let refusal = "{kind: Event, metadata: {name: e, namespace: default}, involvedObject: {uid: u}, type: Warning, \
+                   reason: FailedCreate, message: 'exceeded quota: q', lastTimestamp: '1970-01-01T00:15:00Z'}";
+    let job =
+        "{kind: Job, metadata: {name: j, namespace: default, uid: u}, spec: {parallelism: 2}, status: {active: 1}}";
+    let pod = format!("{{kind: Pod, metadata: {{{owned}}}, status: {{phase: Succeeded}}}}");
+    check(
+        &[job, &pod, refusal].join("\n"),
+        &[],
+        ("", ""),
+        expect![[r#"
+        Job j: has no running pod
+          It cannot create pods: exceeded quota: q
+          Fix: ask for less, remove other pods, or raise the quota: kubectl edit -n default resourcequota/q
+    "#]],
+    );
+    let done =
+        format!("{{kind: Job, metadata: {{{owned}}}, status: {{conditions: [{{type: Complete, status: 'True'}}]}}}}");
+    check(
+        &[
+            "{kind: CronJob, metadata: {name: c, namespace: default, uid: u}, spec: {schedule: '@daily'}}",
+            &done,
+            refusal,
+        ]
+        .join("\n"),
+        &[],
+        ("", ""),
+        expect![[r#"
+        CronJob c: runs at @daily
+          It cannot create Jobs: exceeded quota: q
+          Fix: ask for less, remove other pods, or raise the quota: kubectl edit -n default resourcequota/q
+    "#]],
+    );
 }

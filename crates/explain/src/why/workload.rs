@@ -5,7 +5,7 @@ use keelson_api::batch::v1::{CronJob, Job};
 use keelson_api::core::v1::{PersistentVolumeClaim, Pod, ResourceQuota, Service};
 use keelson_api::{Resource, Served, Shared};
 
-use super::{RECENT_SECONDS, blame};
+use super::{RECENT_SECONDS, blame, placement};
 use crate::health::{Condition, Headcount};
 use crate::{Explanation, State, View};
 
@@ -63,13 +63,19 @@ pub(super) fn explain(view: &View<'_>, object: &Shared, why: &mut Explanation, d
     // Pods that have been replaced are kept for their record, and are no longer the workload's trouble.
     let count = Headcount::of(&**object);
     owned.retain(|own| count.is_none() || !own.downcast_ref().is_some_and(Pod::is_finished));
-    let lacks_pods = count.as_ref().map_or(owned.is_empty(), |count| count.existing < count.wanted);
+    let job = object.downcast_ref::<Job>();
+    let lacks_pods = count.as_ref().map_or(job.is_none_or(has_room), |count| count.existing < count.wanted);
+    // Others do not say how many they want, so a refusal stands until they have made something since.
+    let latest =
+        owned.iter().filter(|_| count.is_none() && job.is_none()).map(|own| own.meta().creation_timestamp).max();
     blame(view, owned, why, depth);
 
     let stated = conditions.iter().find(|own| own.type_ == "ReplicaFailure").map(|own| own.message.clone());
     let mut recent =
         view.warnings(object.meta()).filter(|event| view.now < event.last_timestamp.plus_seconds(RECENT_SECONDS));
-    let noted = recent.find(|event| event.reason == "FailedCreate" && lacks_pods).map(|event| event.message.clone());
+    let noted = recent
+        .find(|event| event.reason == "FailedCreate" && lacks_pods && latest < Some(event.last_timestamp))
+        .map(|event| event.message.clone());
     let is_passed_up = object.downcast_ref::<Deployment>().is_some() && !why.causes.is_empty();
     if let Some(refusal) = stated.or(noted).filter(|_| !is_passed_up) {
         explain_refusal(view, &refusal, why);
@@ -79,13 +85,22 @@ pub(super) fn explain(view: &View<'_>, object: &Shared, why: &mut Explanation, d
     } else if count.is_none() {
         conditions.iter().filter(|own| own.is_ill()).for_each(|condition| why.detail(condition));
     }
-    if object.downcast_ref::<Job>().is_some_and(|job| job.spec.suspend == Some(true)) {
+    if let Some(set) = object.downcast_ref::<DaemonSet>().filter(|set| set.status.desired_number_scheduled == 0) {
+        placement::explain_absence(view, &set.spec.template.spec, why);
+    }
+    if job.is_some_and(|job| job.spec.suspend == Some(true)) {
         why.remedy("set spec.suspend to false");
     }
     if why.state != State::Healthy && why.causes.is_empty() && why.remedies.is_empty() {
         view.warnings(object.meta()).take(1).for_each(|event| why.detail(&event.message));
         why.detail(if sees_all { "" } else { "You may not list what it owns, where the cause may lie." });
     }
+}
+
+fn has_room(Job { spec, status, .. }: &Job) -> bool {
+    let (parallelism, left) =
+        (spec.parallelism.unwrap_or(1), spec.completions.map(|all| all.saturating_sub(status.succeeded)));
+    status.active < left.map_or(parallelism, |left| left.min(parallelism))
 }
 
 fn explain_rollout(deployment: &Deployment, why: &mut Explanation) {
@@ -99,7 +114,8 @@ fn explain_rollout(deployment: &Deployment, why: &mut Explanation) {
 }
 
 fn explain_refusal(view: &View<'_>, refusal: &str, why: &mut Explanation) {
-    let detail = format!("It cannot create pods: {}", refusal.trim_start_matches("Error creating: "));
+    let made = if why.kind == "CronJob" { "Jobs" } else { "pods" };
+    let detail = format!("It cannot create {made}: {}", refusal.trim_start_matches("Error creating: "));
     let Some(quota) = refusal.split_once("exceeded quota: ").and_then(|(_, rest)| rest.split(',').next()) else {
         let known = REFUSALS.iter().find(|(phrase, _)| refusal.contains(phrase));
         return why.fail(detail, known.map_or("change the template as the message says", |(_, remedy)| remedy));

@@ -49,7 +49,8 @@ enum Format {
 
 impl Access {
     fn connect(&self) -> anyhow::Result<Connector> {
-        let named = env::var_os("KUBECONFIG").and_then(|paths| env::split_paths(&paths).find(|path| *path != *""));
+        let named = env::var_os("KUBECONFIG")
+            .and_then(|paths| env::split_paths(&paths).filter(|path| *path != *"").min_by_key(|path| !path.exists()));
         let data_dir = env::var_os("KEELSON_DATA_DIR").map_or_else(default_data_dir, PathBuf::from);
         let usual =
             env::home_dir().map(|home| home.join(".kube/config")).into_iter().chain([data_dir.join("kubeconfig")]);

@@ -32,6 +32,8 @@ impl Source {
     pub async fn save(self, file: &Path) -> anyhow::Result<Summary> {
         let save = async {
             let file = std::path::absolute(file)?;
+            let is_own = file.with_file_name("").canonicalize()?.starts_with(self.folder.path().canonicalize()?);
+            anyhow::ensure!(!is_own || !file.exists(), "that would replace a file of the data folder");
             // Beside the file, since the data folder's disk may be the one that is full.
             let scratch = tempfile::Builder::new().prefix(".keelson-").tempdir_in(file.with_file_name(""))?;
             let database = scratch.path().join(DATABASE_FILE);

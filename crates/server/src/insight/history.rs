@@ -1,6 +1,6 @@
 //! An object's recorded changes, and the way back to one of its states.
 
-use keelson_api::core::v1::{Namespace, PersistentVolume};
+use keelson_api::core::v1::Namespace;
 use keelson_api::meta::v1::OwnerReference;
 use keelson_api::{ApiError, ApiResult, BuiltIn, Cluster, Custom, Object, ObjectKey, Shared, Time, json};
 use keelson_explain::history::{self, Action, Change, History, Rollback};
@@ -132,9 +132,10 @@ impl Pipeline {
             ));
         }
 
-        let (mut wanted, volume_exists) =
-            (call.new_body(), |name: &str| cluster.get::<PersistentVolume>("", name).is_some());
-        json::read_value(&mut *wanted, &history::restorable(earlier, current.as_deref(), &volume_exists))?;
+        let (mut wanted, (state, warning)) =
+            (call.new_body(), history::restorable(earlier, current.as_deref(), cluster));
+        json::read_value(&mut *wanted, &state)?;
+        call.warn(warning);
         call.warn(history::without_dead_owners(&mut *wanted, &|owner| self.has_owner(owner, &key.namespace)));
         let written = match current {
             Some(_) => self.update(&call, &Edit::Replace(wanted)).await?.object,

@@ -28,6 +28,8 @@ fn another_namespace_gives_the_same_refusal_for_what_is_was_and_never_was() {
         let cards = items(&update["cards"]);
         assert!(!cards.is_empty() && cards.iter().all(|card| card["kind"] == "Pod" && card["namespace"] == "default"));
         assert!(items(&update["hidden"]).contains(&json!("Node")));
+        let lister = cluster.tenant("default", "lister", "list", "pods");
+        assert!(refusal(cluster.ask(&["dashboard"]).env("KUBECONFIG", lister)).contains("cannot watch"));
         let refused = refusal(cluster.ask(&["dashboard", "-n", "theirs"]).env("KUBECONFIG", &tenant));
         assert!(refused.contains("forbidden"), "{refused}");
     });

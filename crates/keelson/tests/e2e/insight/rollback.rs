@@ -76,3 +76,54 @@ fn admission_and_validation_have_their_say() {
         assert!(refusal(&mut roll_back(cluster, "cm/settings", &red)).contains("immutable"));
     });
 }
+
+fn bring_back(cluster: &Cluster, subject: &str) -> String {
+    run(&mut cluster.ask(&["rollback", subject, "--to", &changes(cluster, subject)[0]["revision"].to_string()]))
+}
+
+#[test]
+fn a_volume_stays_with_its_claim_and_a_deleted_pair_is_bound_again() {
+    with_cluster(CONTROL_PLANE, &[], |cluster| {
+        let common = "storageClassName: slow, accessModes: [ReadWriteOnce]";
+        let volume =
+            format!("{{metadata: {{name: v}}, spec: {{{common}, capacity: {{storage: 1}}, hostPath: {{path: /v}}}}}}");
+        let unbound = cluster.api.create("/api/v1/persistentvolumes", yaml(&volume));
+        let claim = format!("{{metadata: {{name: c}}, spec: {{{common}, resources: {{requests: {{storage: 1}}}}}}}}");
+        cluster.api.create("/api/v1/namespaces/default/persistentvolumeclaims", yaml(&claim));
+        let await_binding = || cluster.kubectl(&["wait", "pvc/c", "pv/v", "--for=jsonpath={.status.phase}=Bound"]);
+        await_binding();
+        cluster.kubectl(&["label", "pv/v", "a=b"]);
+        let answer = run(&mut roll_back(cluster, "pv/v", &unbound));
+        assert!(answer.contains("-    a: b") && !answer.contains("-  claimRef"), "{answer}");
+
+        cluster.kubectl(&["delete", "pvc/c"]);
+        assert!(bring_back(cluster, "pvc/c").contains("removes spec.claimRef.uid from its volume v"));
+        cluster.kubectl(&["delete", "pv/v"]);
+        assert!(bring_back(cluster, "pv/v").contains("kept for the next one called c"));
+        await_binding();
+    });
+}
+
+#[test]
+fn what_has_gone_or_been_taken_meanwhile_is_given_anew() {
+    with_cluster("api", &["--disable-admission-plugins=ServiceAccount"], |cluster| {
+        let service = |name: &str| {
+            let spec = "{type: NodePort, clusterIP: 10.43.0.80, ports: [{port: 80, nodePort: 30080}]}";
+            cluster.api.create(
+                "/api/v1/namespaces/default/services",
+                yaml(&format!("{{metadata: {{name: {name}}}, spec: {spec}}}")),
+            );
+        };
+        service("old");
+        cluster.kubectl(&["delete", "svc/old"]);
+        service("new");
+        assert!(bring_back(cluster, "services.v1./old").contains("the address 10.43.0.80 and the node port 30080"));
+
+        let mut placed = pod("placed", json!({}));
+        placed["spec"]["nodeName"] = "gone".into();
+        cluster.api.create("/api/v1/namespaces/default/pods", placed);
+        cluster.kubectl(&["delete", "pod/placed", "--force"]);
+        assert!(bring_back(cluster, "pod/placed").contains("scheduled anew"));
+        assert_eq!(cluster.kubectl(&["get", "pod/placed", "-o=jsonpath={.spec.nodeName}"]), "");
+    });
+}

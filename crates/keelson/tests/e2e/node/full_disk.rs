@@ -4,7 +4,7 @@ use keelson_testbed::{Layer, Registry};
 
 use super::*;
 use crate::harness::refusal;
-use crate::harness::shorthand::{CONFIG_MAPS, assert_refused, named};
+use crate::harness::shorthand::{CONFIG_MAPS, assert_refused, condition, named};
 
 fn on_a_small_disk(test: impl FnOnce(&mut Node)) {
     with_embedded(&["--eviction-hard=imagefs.available<5%", "--housekeeping-interval=100ms"], |node| {
@@ -38,7 +38,8 @@ fn writes_are_refused_while_reads_and_pods_go_on_and_resume_with_room() {
         );
         // A small write may still fit in the database's own files.
         wait_until("the node to notice", || {
-            node.log().contains("cannot report the node's state") || node.api.get(NODE)["spec"]["taints"].is_array()
+            node.log().contains("cannot report the node's state")
+                || condition(&node.api.get(NODE), "DiskPressure")["status"] == "True"
         });
         let listed = node.api.get(CONFIG_MAPS)["items"].take();
         assert_eq!(node.exec("steady", "echo alive"), "alive\n");

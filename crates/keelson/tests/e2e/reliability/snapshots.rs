@@ -49,6 +49,8 @@ fn a_snapshot_taken_under_load_restores_on_a_new_machine_and_old_revisions_expir
 fn a_bad_snapshot_or_a_running_server_stops_a_restore_before_it_touches_anything() {
     with_cluster("api", &[], |cluster| {
         run(&mut cluster.on_folder(&["snapshot", "save", "/run/good"]));
+        let onto_itself = refusal(cluster.on_folder(&["snapshot", "save"]).arg(cluster.data_dir().join("state.db")));
+        assert!(onto_itself.contains("would replace a file of the data folder"));
         let restore = |cluster: &Cluster, file: &str| {
             refusal(&mut cluster.on_folder(&["snapshot", "restore", "--replace", file]))
         };
