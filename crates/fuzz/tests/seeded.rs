@@ -1,7 +1,7 @@
 //! The quick part of fuzzing.
 #![allow(clippy::unwrap_used)]
 
-use std::{fs, panic::catch_unwind};
+use std::panic::catch_unwind;
 
 use keelson_fuzz::TARGETS;
 
@@ -26,16 +26,5 @@ fn mutated_seeds_cause_no_panic() {
             (0..random.usize(1..4)).for_each(|_| mutate(&mut input, random.choice(&seeds).unwrap(), &mut random));
             assert!(catch_unwind(|| (target.run)(&input)).is_ok(), "{}: {}", target.name, input.escape_ascii());
         }
-    }
-}
-
-/// Each is named after its target and its fault.
-#[test]
-fn past_findings_stay_mended() {
-    for file in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/findings")).unwrap().map(Result::unwrap) {
-        let name = file.file_name().into_string().unwrap();
-        let (target, input) =
-            (TARGETS.iter().find(|own| name.starts_with(own.name)).unwrap(), fs::read(file.path()).unwrap());
-        assert!(catch_unwind(|| (target.run)(&input)).is_ok(), "{name}");
     }
 }

@@ -101,8 +101,9 @@ fn no_sigkill_loses_a_write_or_repeats_a_revision() {
 #[test]
 fn nor_does_a_file_system_that_loses_all_that_was_not_flushed() {
     const MOUNT: &str = r#"mount -o loop "$0.img" "$0""#;
-    const SHUT_DOWN: &str =
-        r#"perl -e 'open(F, "<", shift) and ioctl(F, 0x8004587d, $no_flush = pack("L", 2)) or die $!' "$0""#;
+    // The call stops whichever file system holds the folder, so that must be the test's own.
+    const SHUT_DOWN: &str = r#"mountpoint -q "$0"
+        perl -e 'open(F, "<", shift) and ioctl(F, 0x8004587d, $no_flush = pack("L", 2)) or die $!' "$0""#;
     let script = |cluster: &Cluster, text: &str| run(Command::new("sh").args(["-ec", text]).arg(cluster.data_dir()));
     with_cluster("api", &[COMPACTING], |cluster| {
         cluster.move_to(&format!(r#"mkfs.ext4 -q "$0.img" 256M; {MOUNT}"#));
