@@ -20,7 +20,7 @@ fn etcd_flags(etcd: &EtcdCluster, place: usize) -> Vec<String> {
         .collect()
 }
 
-fn with_words(flags: &[String], more: &[&'static str], act: impl FnOnce(&[&str])) {
+fn with_words(flags: &[String], more: &[&str], act: impl FnOnce(&[&str])) {
     act(&Vec::from_iter(flags.iter().map(String::as_str).chain(more.iter().copied())));
 }
 
@@ -34,12 +34,12 @@ fn share_keys(from: &Machine, to: &Machine) {
 }
 
 /// Each runs beside a member of etcd.
-pub fn three_servers(lan: &Lan) -> (EtcdCluster, Vec<Machine>) {
+pub fn three_servers(lan: &Lan, extra_flags: &[&str]) -> (EtcdCluster, Vec<Machine>) {
     let etcd = EtcdCluster::new(&[1, 2, 3].map(Lan::address));
     let mut machines = Vec::from([1, 2, 3].map(|number| Machine::new(lan, number)));
     machines.iter_mut().for_each(|machine| start_member(machine, &etcd));
     wait_until("etcd to listen", || (1..=3).all(|number| TcpStream::connect((Lan::address(number), 2379)).is_ok()));
-    let more = ["--store=etcd", "--roles=api,controllers,scheduler"];
+    let more = [&["--store=etcd", "--roles=api,controllers,scheduler"], extra_flags].concat();
     with_words(&etcd_flags(&etcd, 0), &more, |flags| machines[0].up(flags));
     for place in [1, 2] {
         share_keys(&machines[0], &machines[place]);
@@ -52,7 +52,7 @@ pub fn three_servers(lan: &Lan) -> (EtcdCluster, Vec<Machine>) {
 /// Those, and `node-4` and `node-5`, which have joined through the first two.
 fn with_three_servers(test: impl FnOnce(&mut Fleet)) {
     on_a_lan(|lan| {
-        let (_etcd, mut machines) = three_servers(&lan);
+        let (_etcd, mut machines) = three_servers(&lan, &[]);
         for (number, through) in [(4, 0), (5, 1)] {
             let mut node = Machine::new(&lan, number);
             node.join(&machines[through].url(), &machines[2].token(&[]));
@@ -252,7 +252,7 @@ fn one_command_moves_a_running_cluster_to_etcd_where_a_second_server_joins_it() 
 #[test]
 fn every_server_tells_the_same_history_and_a_snapshot_of_etcd_restores() {
     on_a_lan(|lan| {
-        let ((etcd, machines), path) = (three_servers(&lan), format!("{CONFIG_MAPS}/c"));
+        let ((etcd, machines), path) = (three_servers(&lan, &[]), format!("{CONFIG_MAPS}/c"));
         let secret = machines[0]
             .api()
             .create("/api/v1/namespaces/default/secrets", json!({"metadata": {"name": "s"}, "stringData": {"a": "b"}}));

@@ -13,6 +13,9 @@ use self::clients::Recorder;
 use super::*;
 use crate::harness::count_from;
 
+/// The checker reads the log from its first revision, which a long run would otherwise outlive.
+const KEEP_THE_LOG: &str = "--etcd-compaction-interval=24h";
+
 #[derive(Clone, Copy, Debug)]
 enum Fault {
     Kill,
@@ -74,7 +77,7 @@ fn withstands(lan: &Lan, machines: &mut [Machine], kinds: &[Fault]) -> History {
 
 fn one_server(lan: &Lan) -> Machine {
     let mut machine = Machine::new(lan, 1);
-    machine.up(&["--roles=api,controllers"]);
+    machine.up(&["--roles=api,controllers", KEEP_THE_LOG]);
     machine
 }
 
@@ -86,7 +89,7 @@ fn sqlite_is_linearizable_and_its_watches_are_whole() {
 #[test]
 fn so_are_three_servers_on_etcd() {
     on_a_lan(|lan| {
-        let (_etcd, mut machines) = servers::three_servers(&lan);
+        let (_etcd, mut machines) = servers::three_servers(&lan, &[KEEP_THE_LOG]);
         withstands(
             &lan,
             &mut machines,
