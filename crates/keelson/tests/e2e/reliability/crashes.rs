@@ -108,8 +108,10 @@ fn nor_does_a_file_system_that_loses_all_that_was_not_flushed() {
     with_cluster("api", &[COMPACTING], |cluster| {
         cluster.move_to(&format!(r#"mkfs.ext4 -q "$0.img" 256M; {MOUNT}"#));
         survives(cluster, |cluster| {
-            script(cluster, SHUT_DOWN);
+            // First, because an fsync that the shutdown overtakes may report success for blocks that are dropped,
+            // and only a server that outlived its power could pass that on. A kill flushes nothing.
             cluster.kill();
+            script(cluster, SHUT_DOWN);
             script(cluster, &format!(r#"umount "$0"; {MOUNT}"#));
         });
     });
