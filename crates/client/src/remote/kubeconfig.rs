@@ -1,4 +1,4 @@
-//! Reads the current context of a kubeconfig file. What it cannot honour, it refuses.
+//! Reads the current context of kubeconfig files. What it cannot honour, it refuses.
 
 use std::path::{Path, PathBuf};
 
@@ -24,27 +24,43 @@ const UNSUPPORTED: [(&str, &str, &str); 10] = [
 ];
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot use the kubeconfig {}: {fault}", path.display())]
+#[error("cannot use the kubeconfig {paths}: {fault}")]
 pub struct KubeconfigError {
-    path: PathBuf,
+    paths: String,
     fault: String,
 }
 
-pub fn load(path: &Path) -> Result<Settings, KubeconfigError> {
-    let text = std::fs::read(path).map_err(|error| error.to_string());
-    let settings = text.and_then(|text| parse(&text, path.parent().unwrap_or(Path::new(""))));
-    settings.map_err(|fault| KubeconfigError { path: path.into(), fault })
+struct File<'a> {
+    content: Value,
+    /// The paths in it are relative to this.
+    folder: &'a Path,
 }
 
-/// Files that the text names are relative to `folder`.
-fn parse(text: &[u8], folder: &Path) -> Result<Settings, String> {
-    let json = yaml::to_json(text).map_err(|error| error.to_string())?;
-    let file: Value = serde_json::from_str(&json).map_err(|error| error.to_string())?;
-    let current =
-        setting(&file, "current-context").ok_or("it has no current-context; run kubectl config use-context")?;
-    let context = entry(&file, "context", current)?;
-    let cluster = entry(&file, "cluster", setting(context, "cluster").unwrap_or_default())?;
-    let user = setting(context, "user").map_or(Ok(&Value::Null), |name| entry(&file, "user", name))?;
+/// As in kubectl, the first file to set the current context, or to have an entry of some name, decides it.
+pub fn load(paths: &[&Path]) -> Result<Settings, KubeconfigError> {
+    let failure = |paths: &[&Path], fault| {
+        let paths: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
+        KubeconfigError { paths: paths.join(":"), fault }
+    };
+    let files = paths.iter().map(|path| read(path).map_err(|fault| failure(&[path], fault)));
+    current(&files.collect::<Result<Vec<_>, _>>()?).map_err(|fault| failure(paths, fault))
+}
+
+fn read(path: &Path) -> Result<File<'_>, String> {
+    let text = std::fs::read(path).map_err(|error| error.to_string())?;
+    let documents = yaml::documents(&text).map_err(|error| error.to_string())?;
+    let content =
+        serde_json::from_str(documents.first().map_or("{}", String::as_str)).map_err(|error| error.to_string())?;
+    Ok(File { content, folder: path.parent().unwrap_or(path) })
+}
+
+fn current(files: &[File<'_>]) -> Result<Settings, String> {
+    let current = files.iter().find_map(|file| setting(&file.content, "current-context"));
+    let current = current.ok_or("it has no current-context; run kubectl config use-context")?;
+    let (context, _) = entry(files, "context", current)?;
+    let (cluster, cluster_folder) = entry(files, "cluster", setting(context, "cluster").unwrap_or_default())?;
+    let (user, user_folder) =
+        setting(context, "user").map_or(Ok((&Value::Null, cluster_folder)), |name| entry(files, "user", name))?;
     for (part, name, remedy) in UNSUPPORTED {
         let value = &(if part == "user" { user } else { cluster })[name];
         if !value.is_null() && value != false && value != "" {
@@ -53,12 +69,12 @@ fn parse(text: &[u8], folder: &Path) -> Result<Settings, String> {
     }
 
     let address = setting(cluster, "server").unwrap_or_default().parse()?;
-    let token_file = setting(user, "tokenFile").map(|file| Token::File(folder.join(file)));
+    let token_file = setting(user, "tokenFile").map(|file| Token::File(user_folder.join(file)));
     let token = token_file.or_else(|| setting(user, "token").map(|token| Token::Given(token.into())));
-    let trusted = pem(cluster, "certificate-authority", folder)?;
+    let trusted = pem(cluster, "certificate-authority", cluster_folder)?;
     let trusted =
         trusted.ok_or("the cluster has no certificate-authority; add one, since the system's are not used")?;
-    let identity = match (pem(user, "client-certificate", folder)?, pem(user, "client-key", folder)?) {
+    let identity = match (pem(user, "client-certificate", user_folder)?, pem(user, "client-key", user_folder)?) {
         (Some(chain), Some(key)) => Some([chain, key].join(&b'\n')),
         (None, None) => None,
         _ => return Err("the user needs both a client-certificate and a client-key, or neither".into()),
@@ -72,12 +88,13 @@ fn setting<'a>(part: &'a Value, name: &str) -> Option<&'a str> {
     part[name].as_str().filter(|text| !text.is_empty())
 }
 
-fn entry<'a>(file: &'a Value, part: &str, name: &str) -> Result<&'a Value, String> {
-    let mut entries = file[format!("{part}s")].as_array().into_iter().flatten();
-    entries
-        .find(|entry| entry["name"] == name)
-        .map(|entry| &entry[part])
-        .ok_or_else(|| format!("it has no {part} {name:?}"))
+/// The entry, and the folder of its file.
+fn entry<'a>(files: &'a [File<'_>], part: &str, name: &str) -> Result<(&'a Value, &'a Path), String> {
+    let in_file = |file: &'a File<'_>| {
+        let found = file.content[format!("{part}s")].as_array()?.iter().find(|entry| entry["name"] == name)?;
+        Some((&found[part], file.folder))
+    };
+    files.iter().find_map(in_file).ok_or_else(|| format!("it has no {part} {name:?}"))
 }
 
 /// The PEM that is embedded as `NAME-data`, or else in the file `NAME`.
@@ -100,12 +117,16 @@ mod tests {
     fn each_fault_is_named() {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("empty.crt"), "").unwrap();
+        let fault_in = |text: &str| {
+            std::fs::write(folder.path().join("config"), text).unwrap();
+            load(&[&folder.path().join("config")]).err().unwrap().fault
+        };
         let check = |cluster: &str, user: &str, fault: &str| {
             let text = format!(
                 "{{current-context: x, contexts: [{{name: x, context: {{cluster: c, user: u}}}}],
                   clusters: [{{name: c, cluster: {{{cluster}}}}}], users: [{{name: u, user: {{{user}}}}}]}}"
             );
-            let found = parse(text.as_bytes(), folder.path()).err().unwrap();
+            let found = fault_in(&text);
             assert!(found.contains(fault), "{found}");
         };
         check("server: 'http://a'", "", "is not a URL such as https://");
@@ -115,7 +136,7 @@ mod tests {
         check("server: 'https://a', certificate-authority-data: '!'", "", "is not base64");
         check("server: 'https://a', certificate-authority: absent.crt", "", "cannot read the certificate-authority");
         check("server: 'https://a', certificate-authority: empty.crt", "", "holds no certificate");
-        assert!(parse(b"[1]", folder.path()).err().unwrap().contains("no current-context"));
-        assert!(parse(b"current-context: x", folder.path()).err().unwrap().contains("no context \"x\""));
+        assert!(fault_in("[1]").contains("no current-context"));
+        assert!(fault_in("current-context: x").contains("no context \"x\""));
     }
 }

@@ -38,7 +38,11 @@ pub struct Connector(Arc<Server>);
 
 impl Connector {
     pub fn load(kubeconfig: &Path) -> Result<Self, KubeconfigError> {
-        kubeconfig::load(kubeconfig).map(Self::new)
+        Self::load_merged(&[kubeconfig])
+    }
+
+    pub fn load_merged(kubeconfigs: &[&Path]) -> Result<Self, KubeconfigError> {
+        kubeconfig::load(kubeconfigs).map(Self::new)
     }
 
     pub fn new(settings: Settings) -> Self {

@@ -4,8 +4,9 @@ pub mod dashboard;
 pub mod history;
 pub mod rollback;
 
+use std::env;
 use std::io::{self, Write};
-use std::{env, path::PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use http::Method;
@@ -49,12 +50,20 @@ enum Format {
 
 impl Access {
     fn connect(&self) -> anyhow::Result<Connector> {
-        let named = env::var_os("KUBECONFIG")
-            .and_then(|paths| env::split_paths(&paths).filter(|path| *path != *"").min_by_key(|path| !path.exists()));
+        if let Some(file) = &self.kubeconfig {
+            return Ok(Connector::load(file)?);
+        }
+        let listed = env::var_os("KUBECONFIG").unwrap_or_default();
+        let listed: Vec<PathBuf> = env::split_paths(&listed).filter(|path| *path != *"").collect();
+        if let Some(first) = listed.first() {
+            // Missing files are passed over, but never in favour of some other cluster's kubeconfig.
+            let present: Vec<&Path> = listed.iter().map(PathBuf::as_path).filter(|path| path.exists()).collect();
+            return Ok(if present.is_empty() { Connector::load(first) } else { Connector::load_merged(&present) }?);
+        }
         let data_dir = env::var_os("KEELSON_DATA_DIR").map_or_else(default_data_dir, PathBuf::from);
         let usual =
             env::home_dir().map(|home| home.join(".kube/config")).into_iter().chain([data_dir.join("kubeconfig")]);
-        let file = self.kubeconfig.clone().or(named).or_else(|| usual.into_iter().find(|file| file.exists()));
+        let file = usual.into_iter().find(|file| file.exists());
         Ok(Connector::load(&file.context("there is no kubeconfig; name one with --kubeconfig")?)?)
     }
 }

@@ -82,3 +82,31 @@ fn the_new_tenant_of_a_namespaces_name_sees_nothing_of_the_old_one() {
         assert!(run(&mut cluster.ask(&["history", "cm/settings", "-n", "theirs"])).contains("private"));
     });
 }
+
+#[test]
+fn a_list_of_kubeconfigs_names_the_user_that_kubectl_would_be() {
+    with_cluster("api", &[], |cluster| {
+        cluster.api.create(CONFIG_MAPS, settings("red"));
+        let (tenant, folder) = (cluster.tenant("default", "tenant", "get", "pods"), tempfile::tempdir().unwrap());
+        let token = cluster.kubectl(&["create", "token", "tenant"]);
+        let known = cluster.kubectl(&["config", "view", "-o", "jsonpath={.clusters[0].name}"]);
+        let chooser = format!(
+            "\u{feff}current-context: mine\r\ncontexts: [{{name: mine, context: {{cluster: {known}, user: me}}}}]\r\n\
+             users: [{{name: me, user: {{tokenFile: token}}}}]\r\n"
+        );
+        let [_, empty, chooser] =
+            [("token", token.trim()), ("empty", ""), ("chooser", &chooser)].map(|(name, text)| {
+                std::fs::write(folder.path().join(name), text).unwrap();
+                folder.path().join(name)
+            });
+        let (admin, absent) = (cluster.data_dir().join("kubeconfig"), tenant.with_extension("absent"));
+        let why = |files: &[&std::path::PathBuf]| {
+            let mut command = cluster.ask(&["why", "cm/settings"]);
+            command.env("KUBECONFIG", std::env::join_paths(files).unwrap());
+            command
+        };
+        assert!(refusal(&mut why(&[&absent, &empty, &chooser, &admin])).contains("serviceaccount:default:tenant"));
+        assert!(run(&mut why(&[&empty, &admin, &chooser])).contains("ConfigMap settings"));
+        assert!(refusal(&mut why(&[&absent])).contains("tenant.absent"));
+    });
+}
