@@ -12,19 +12,18 @@ impl Storage {
             return Ok(());
         };
         let (disk, status) = (&request.disk, &claim.status);
-        let grown = if disk.csi().is_none() {
-            self.on_host(disk, |host| host.grow()).await
+        if disk.csi().is_none() {
+            self.on_host(disk, |host| host.grow()).await.map_err(|why| {
+                Error(format!("it cannot grow while it is in use, and will when it is next mounted: {why}"))
+            })?;
         } else if status.conditions.iter().any(|own| own.type_ == RESIZE_PENDING)
             || status.allocated_resource_statuses.text("storage").starts_with("Node")
         {
-            self.expand(request, place).await
+            self.expand(request, place).await.map_err(|why| Error(format!("it cannot grow: {why}")))?;
         } else {
             // The driver's resizer has yet to say whether the node has anything to do.
             return Ok(());
-        };
-        grown.map_err(|why| {
-            Error(format!("it cannot grow while it is in use, and will when it is next mounted: {why}"))
-        })?;
+        }
         let mut told = claim.clone();
         told.status.capacity = disk.spec.capacity.clone();
         told.status.conditions.retain(|own| !own.type_.contains("Resiz"));

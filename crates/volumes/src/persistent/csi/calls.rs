@@ -8,6 +8,7 @@ use keelson_api::core::v1::{CSIPersistentVolumeSource, ServiceAccountTokenProjec
 use keelson_api::storage::v1::VolumeAttachment;
 use keelson_api::volumes::attachment_name;
 use keelson_api::{Map, Str};
+use keelson_grpc::Code;
 use serde_json::json;
 
 use super::Driver;
@@ -144,6 +145,7 @@ impl Storage {
 
     pub(in crate::persistent) async fn stage(&self, request: &Request<'_>) -> Result<(), Setback> {
         let (driver, source) = self.driver(&request.disk).map_err(Setback::waiting)?;
+        driver.refused_growth.lock().remove(&source.volume_handle);
         let staging_target_path = driver.staging(&request.disk);
         // A driver may refuse to stage again with another pod's group.
         if staging_target_path.is_empty() || self.ledger.is_ready(&request.disk.id()) {
@@ -203,15 +205,26 @@ impl Storage {
         if !driver.can(messages::EXPAND) {
             return Ok(());
         }
+        let (handle, required_bytes) = (&source.volume_handle, request.disk.spec.size().units());
+        if let Some((_, why)) = driver.refused_growth.lock().get(handle).filter(|(size, _)| *size == required_bytes) {
+            return Err(why.clone());
+        }
         let question = Expand {
             volume_id: source.volume_handle.to_string(),
             volume_path: text(&place.path),
-            capacity_range: Some(CapacityRange { required_bytes: request.disk.spec.size().units() }),
+            capacity_range: Some(CapacityRange { required_bytes }),
             staging_target_path: driver.staging(&request.disk),
             volume_capability: driver.capability(request, source),
             secrets: self.secrets(request, source.node_expand_secret_ref.as_deref()).await?,
         };
-        driver.call("NodeExpandVolume", question).await
+        driver.call_coded("NodeExpandVolume", question).await.map_err(|(code, why)| {
+            // CSI forbids repeating a call that has got one of these.
+            if matches!(code, Code::FailedPrecondition | Code::OutOfRange | Code::InvalidArgument | Code::Unimplemented)
+            {
+                driver.refused_growth.lock().insert(handle.clone(), (required_bytes, why.clone()));
+            }
+            why
+        })
     }
 
     pub(in crate::persistent) async fn unpublish(&self, disk: &Disk, pod_folder: &Path) -> Result<()> {

@@ -11,7 +11,7 @@ use keelson_api::core::v1::Node;
 use keelson_api::meta::v1::{ObjectMeta, OwnerReference};
 use keelson_api::storage::v1::{CSINode, CSINodeDriver, VolumeNodeResources};
 use keelson_api::{ApiResult, Str};
-use keelson_grpc::Peer;
+use keelson_grpc::{Code, Peer};
 use parking_lot::Mutex;
 use prost::Message;
 
@@ -34,13 +34,20 @@ struct Driver {
     registrar: PathBuf,
     capabilities: Vec<i32>,
     info: NodeInfo,
+    /// By volume: a size that the driver has refused since a pod last mounted it, and why.
+    refused_growth: Mutex<BTreeMap<Str, (i64, Error)>>,
 }
 
 impl Driver {
     async fn call<A: Message + Default>(&self, method: &str, question: impl Message) -> Result<A> {
+        self.call_coded(method, question).await.map_err(|(_, error)| error)
+    }
+
+    async fn call_coded<A: Message + Default>(&self, method: &str, question: impl Message) -> Result<A, (Code, Error)> {
         let answer = self.peer.call(&format!("/csi.v1.Node/{method}"), question, PATIENCE).await;
         answer.map_err(|status| {
-            Error(format!("{method} of {} failed ({:?}): {}", self.name, status.code(), status.message()))
+            let code = status.code();
+            (code, Error(format!("{method} of {} failed ({code:?}): {}", self.name, status.message())))
         })
     }
 
@@ -77,6 +84,7 @@ impl Storage {
             registrar: registrar.into(),
             capabilities: Vec::new(),
             info: NodeInfo::default(),
+            refused_growth: Mutex::default(),
         };
         let Capabilities { capabilities } = driver.call("NodeGetCapabilities", ()).await?;
         driver.capabilities = capabilities.into_iter().filter_map(|own| Some(own.rpc?.kind)).collect();

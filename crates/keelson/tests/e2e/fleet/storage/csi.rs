@@ -97,6 +97,30 @@ fn a_volume_is_provisioned_attached_published_and_expanded_as_sidecars_expect() 
 }
 
 #[test]
+fn an_expansion_that_is_out_of_range_is_asked_for_once() {
+    with_fleet(1, &[], |fleet| {
+        // Republishing shows each time that the node looks at the volume.
+        let driver = Driver::start(fleet, "attachRequired: false, requiresRepublish: true");
+        let count = |word| driver.calls.lock().unwrap().iter().filter(|call| call.starts_with(word)).count();
+        let resize = |size| {
+            patch(&fleet.api, &format!("{VOLUMES}/plain"), json!({"spec": {"capacity": {"storage": size}}}));
+        };
+        fleet.volume("plain", &format!("csi: {{driver: {NAME}, volumeHandle: plain}}"));
+        fleet.claim("plain", "1Gi", "storageClassName: fixed");
+        fleet.place("plain", using("plain", "", ""));
+        resize("5Gi");
+        let pending = json!({"status": {"allocatedResourceStatuses": {"storage": "NodeResizePending"}}});
+        patch(&fleet.api, &format!("{CLAIMS}/plain/status"), pending);
+        fleet.wait_for_event("no volume is that large");
+        let looks = count("NodePublish");
+        wait_until("two more looks", || count("NodePublish") >= looks + 2);
+        resize("2Gi");
+        fleet.wait_for_size("plain", "2Gi");
+        assert_eq!(count("Refused"), 1);
+    });
+}
+
+#[test]
 fn a_driver_may_skip_attaching_and_serve_inline_volumes_and_may_leave() {
     with_fleet(1, &[], |fleet| {
         fleet.api.create("/api/v1/namespaces/default/secrets", object("key", "stringData: {key: hush}"));

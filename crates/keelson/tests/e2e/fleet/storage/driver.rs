@@ -13,6 +13,7 @@ use super::*;
 
 pub const NAME: &str = "folders.test";
 pub const ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";
+const LARGEST_BYTES: i64 = 4 << 30;
 
 type Texts = BTreeMap<String, String>;
 
@@ -144,6 +145,10 @@ impl Plugin {
                     "NodeUnstageVolume" => {
                         self.shell(unmount, &[&path]);
                         self.driver.staged.lock().unwrap().retain(|own, node| (own, *node) != (&id, self.node));
+                    }
+                    _ if size.as_ref().is_some_and(|size| size.value > LARGEST_BYTES) => {
+                        self.driver.calls.lock().unwrap().push(format!("Refused {name}"));
+                        return Err(Status::out_of_range("no volume is that large"));
                     }
                     _ => assert_eq!(name, "NodeExpandVolume"),
                 }
