@@ -86,6 +86,11 @@ impl Root {
 
     /// Opens a folder, first making what is missing of it.
     pub fn make_dirs(&self, path: &Path) -> io::Result<OwnedFd> {
+        self.make_dirs_with(path, |_| Ok(()))
+    }
+
+    /// The same, and gives each new folder to `prepare`.
+    pub fn make_dirs_with(&self, path: &Path, prepare: fn(&Path) -> io::Result<()>) -> io::Result<OwnedFd> {
         match self.open(path, OFlags::DIRECTORY) {
             Err(Errno::NOENT) => {}
             result => return Ok(result?),
@@ -99,6 +104,7 @@ impl Root {
                     rustix::fs::mkdirat(&folder, part, Mode::RWXU)?;
                     let made = self.open(&reached, OFlags::DIRECTORY)?;
                     rustix::fs::fchmod(&made, Mode::from_raw_mode(0o755))?;
+                    prepare(&path_of(&made))?;
                     made
                 }
                 result => result?,

@@ -91,7 +91,7 @@ impl Subject<'_> {
         let remedy = match reason {
             "InvalidImageName" => "correct the image's name",
             "ErrImageNeverPull" => "load it on the node with `keelson image import`, or change imagePullPolicy",
-            _ if says(&["not authorized", "unauthorized", "denied", "authentication"]) => {
+            _ if says(&["not authorized", "unauthorized", "forbidden", "denied", "authentication"]) => {
                 "check the image's name, and give the pod imagePullSecrets for its registry"
             }
             _ if says(&["not found", "unknown"]) => "correct the image's name or tag, or push that image",

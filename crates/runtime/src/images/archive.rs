@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::format::{Descriptor, ImageConfig, MAX_DOCUMENT_BYTES, MAX_INDEX_DEPTH, Manifest, for_this_platform};
+use super::format::{Descriptor, ImageConfig, Index, MAX_DOCUMENT_BYTES, MAX_INDEX_DEPTH, Manifest, for_this_platform};
 use super::reference::Reference;
 use super::room::Room;
 use super::{Digest, ImageStore, tarball};
@@ -100,16 +100,11 @@ impl Archive {
     }
 
     fn listings(&self) -> Result<Vec<Listing>> {
-        #[derive(Deserialize)]
-        struct Index {
-            manifests: Vec<Descriptor>,
-        }
-
         let (docker, oci) = (Path::new("manifest.json"), Path::new("index.json"));
         if self.files.contains_key(docker) {
             self.parse(docker)
         } else if self.files.contains_key(oci) {
-            let entries = self.parse::<Index>(oci)?.manifests.into_iter();
+            let entries = self.parse::<Index>(oci)?.images().into_iter();
             let runnable = entries.filter(|entry| entry.platform.as_ref().is_none_or(|platform| platform.runs_here()));
             runnable.map(|entry| self.oci_listing(&entry)).collect()
         } else {
@@ -129,7 +124,7 @@ impl Archive {
         let mut path = blob(entry);
         for _ in 0..=MAX_INDEX_DEPTH {
             match self.parse(&path)? {
-                Manifest::Index { manifests } => path = blob(for_this_platform(&manifests)?),
+                Manifest::Index(index) => path = blob(for_this_platform(&index.images())?),
                 Manifest::Image { config, layers } => {
                     return Ok(Listing { config: blob(&config), repo_tags, layers: layers.iter().map(blob).collect() });
                 }

@@ -54,18 +54,34 @@ impl fmt::Display for Digest {
     }
 }
 
+pub struct Hasher(Context);
+
+impl Hasher {
+    pub fn new() -> Self {
+        Self(Context::new(&SHA256))
+    }
+
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    pub fn finish(self) -> Digest {
+        Digest::from_hash(self.0.finish())
+    }
+}
+
 /// Digests what is read through it.
-pub struct Digesting<R>(R, Context);
+pub struct Digesting<R>(R, Hasher);
 
 impl<R: Read> Digesting<R> {
     pub fn new(reader: R) -> Self {
-        Self(reader, Context::new(&SHA256))
+        Self(reader, Hasher::new())
     }
 
     /// Reads to the end and gives the digest of it all.
     pub fn finish(mut self) -> io::Result<Digest> {
         io::copy(&mut self, &mut io::sink())?;
-        Ok(Digest::from_hash(self.1.finish()))
+        Ok(self.1.finish())
     }
 }
 

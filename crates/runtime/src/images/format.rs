@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::Digest;
 use crate::error::Context;
@@ -12,8 +13,17 @@ use crate::{Error, Result};
 pub const MAX_DOCUMENT_BYTES: u64 = 8 << 20;
 /// How many indexes may lead to a manifest.
 pub const MAX_INDEX_DEPTH: usize = 4;
-/// The most that overlayfs can stack.
-const MAX_LAYERS: usize = 500;
+/// Overlayfs stacks 500, and one may be needed for implied folders.
+const MAX_LAYERS: usize = 499;
+pub const MANIFEST_TYPES: [&str; 4] = [
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.oci.image.manifest.v1+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+];
+/// Some tools give an image's `artifactType` as that of its configuration.
+const CONFIG_TYPES: [&str; 2] =
+    ["application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json"];
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct Descriptor {
@@ -52,9 +62,25 @@ fn architecture() -> &'static str {
 }
 
 #[derive(Debug, Deserialize)]
+pub struct Index {
+    manifests: Vec<Value>,
+}
+
+impl Index {
+    /// Leaves out signatures and other artifacts, and entries whose type or digest is unknown.
+    pub fn images(&self) -> Vec<Descriptor> {
+        let is_image = |entry: &&Value| {
+            let is_unsaid_or = |key: &str, known: &[&str]| entry[key].as_str().is_none_or(|own| known.contains(&own));
+            is_unsaid_or("mediaType", &MANIFEST_TYPES) && is_unsaid_or("artifactType", &CONFIG_TYPES)
+        };
+        self.manifests.iter().filter(is_image).filter_map(|entry| Descriptor::deserialize(entry).ok()).collect()
+    }
+}
+
+#[derive(Debug, Deserialize)]
 #[serde(untagged, expecting = "an image manifest or index with SHA-256 digests")]
 pub enum Manifest {
-    Index { manifests: Vec<Descriptor> },
+    Index(Index),
     Image { config: Descriptor, layers: Vec<Descriptor> },
 }
 
@@ -114,5 +140,30 @@ impl ImageConfig {
             return Ok(Self { id: Digest::of(bytes), settings: config.unwrap_or_default(), layers });
         };
         Err(Error::Invalid(format!("the image {fault}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_index_may_hold_more_than_images() {
+        let entry = |size: u64, key: &str, value: &str| {
+            let mut entry = json!({"mediaType": MANIFEST_TYPES[1], "digest": Digest::of(b""), "size": size});
+            entry[key] = value.into();
+            entry
+        };
+        let manifests = [
+            entry(1, "mediaType", "application/xml"),
+            entry(2, "artifactType", "application/spdx+json"),
+            entry(3, "digest", &format!("sha512:{}", "0".repeat(128))),
+            entry(4, "artifactType", CONFIG_TYPES[0]),
+            entry(5, "mediaType", MANIFEST_TYPES[3]),
+        ];
+        let Ok(Manifest::Index(index)) = serde_json::from_value(json!({"manifests": manifests})) else { panic!() };
+        assert_eq!(Vec::from_iter(index.images().iter().map(|image| image.size)), [4, 5]);
     }
 }

@@ -15,6 +15,7 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Timespec, Timestamps, Xat
 use tar::EntryType;
 
 use super::digest::{Digest, Digesting};
+use super::implied;
 use super::room::Room;
 use super::tarball::{Entry, Extensions, decompress, each_entry};
 use crate::files::{Root, path_of};
@@ -75,7 +76,7 @@ fn add_entry(root: &Root, path: &Path, entry: &mut Entry, extensions: Extensions
     if kind == EntryType::XGlobalHeader {
         return Ok(());
     }
-    let parent = root.make_dirs(parent)?;
+    let parent = root.make_dirs_with(parent, implied::mark)?;
     if let Some(hidden) = name.as_bytes().strip_prefix(b".wh.") {
         return add_whiteout(parent, hidden);
     }
@@ -83,7 +84,9 @@ fn add_entry(root: &Root, path: &Path, entry: &mut Entry, extensions: Extensions
     let at = &place.path;
     let old = fs::symlink_metadata(at).ok();
     match &old {
-        Some(old) if old.is_dir() && kind.is_dir() => return set_attributes(at, entry.header(), extensions),
+        Some(old) if old.is_dir() && kind.is_dir() => {
+            return implied::unmark(at).and_then(|()| set_attributes(at, entry.header(), extensions));
+        }
         Some(old) if old.is_dir() => fs::remove_dir_all(at)?,
         Some(_) => fs::remove_file(at)?,
         None => {}
@@ -134,7 +137,12 @@ fn add_whiteout(folder: OwnedFd, hidden: &[u8]) -> io::Result<()> {
 }
 
 fn make_opaque(folder: &Path) -> io::Result<()> {
-    Ok(rustix::fs::lsetxattr(folder, "trusted.overlay.opaque", b"y", XattrFlags::empty())?)
+    Ok(rustix::fs::lsetxattr(folder, implied::OPAQUE, b"y", XattrFlags::empty())?)
+}
+
+/// Other extended attributes, such as trusted.overlay.*, would speak to the host's kernel.
+pub(super) fn is_kept(name: &[u8]) -> bool {
+    name == b"security.capability" || name.starts_with(b"user.") || name.starts_with(b"system.posix_acl_")
 }
 
 fn set_attributes(at: &Path, header: &tar::Header, extensions: Extensions) -> io::Result<()> {
@@ -147,8 +155,7 @@ fn set_attributes(at: &Path, header: &tar::Header, extensions: Extensions) -> io
     }
     for (key, value) in extensions {
         let Some(name) = key.strip_prefix(b"SCHILY.xattr.") else { continue };
-        // Other attributes, such as trusted.overlay.*, would speak to the host's kernel.
-        if name == b"security.capability" || name.starts_with(b"user.") || name.starts_with(b"system.posix_acl_") {
+        if is_kept(name) {
             match rustix::fs::lsetxattr(at, name, value, XattrFlags::empty()) {
                 Err(rustix::io::Errno::PERM | rustix::io::Errno::NOTSUP) if name.starts_with(b"user.") => {}
                 result => result?,

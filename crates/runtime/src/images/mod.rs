@@ -3,10 +3,12 @@
 mod archive;
 mod digest;
 mod format;
+mod implied;
 mod layer;
 mod pull;
 mod reference;
 mod registries;
+mod repository;
 mod room;
 mod store;
 mod tarball;

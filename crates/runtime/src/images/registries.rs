@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs, path::PathBuf};
 
-use oci_client::client::{Certificate, CertificateEncoding};
+use reqwest::Certificate;
 use serde::Deserialize;
 
 use super::reference::Reference;
@@ -54,7 +54,7 @@ struct Tls {
 /// One place to ask for an image.
 pub(super) struct Route {
     pub reference: Reference,
-    pub is_plain: bool,
+    is_plain: bool,
     pub credentials: Option<Credentials>,
     pub skips_verification: bool,
     ca_file: Option<PathBuf>,
@@ -108,10 +108,16 @@ impl Registries {
 
 impl Route {
     pub fn authorities(&self) -> Result<Vec<Certificate>> {
-        let read = |file: &PathBuf| {
-            Ok(Certificate { encoding: CertificateEncoding::Pem, data: fs::read(file).context_at("read", file)? })
-        };
-        self.ca_file.iter().map(read).collect()
+        let Some(file) = &self.ca_file else { return Ok(Vec::new()) };
+        Certificate::from_pem_bundle(&fs::read(file).context_at("read", file)?).context_at("read", file)
+    }
+
+    /// Where the repository's manifests and blobs are.
+    pub fn url(&self) -> String {
+        let Reference { registry, repository, .. } = &self.reference;
+        // The host in Docker's image names is not the one that serves them.
+        let host = if registry == "docker.io" { "registry-1.docker.io" } else { registry };
+        format!("{}://{host}/v2/{repository}/", if self.is_plain { "http" } else { "https" })
     }
 }
 
@@ -131,22 +137,14 @@ mod tests {
         for (image, expected) in [
             (
                 "nginx",
-                "cache.test/hub/library/nginx:latest, plain.test:5000/library/nginx:latest plain, docker.io/library/nginx:latest login",
+                "https://cache.test/v2/hub/library/nginx/, http://plain.test:5000/v2/library/nginx/, https://registry-1.docker.io/v2/library/nginx/ login",
             ),
-            ("own.test/a:1", "own.test/a:1 plain login"),
-            ("localhost:5000/a:1", "localhost:5000/a:1 plain login"),
+            ("own.test/a:1", "http://own.test/v2/a/ login"),
+            ("localhost:5000/a:1", "http://localhost:5000/v2/a/ login"),
         ] {
             let routes =
                 registries.routes(&Reference::parse(image).unwrap(), Some(Credentials::Bearer("a".into()))).unwrap();
-            let word = |holds: bool, word| if holds { word } else { "" };
-            let describe = |own: &Route| {
-                format!(
-                    "{}{}{}",
-                    own.reference,
-                    word(own.is_plain, " plain"),
-                    word(own.credentials.is_some(), " login")
-                )
-            };
+            let describe = |own: &Route| own.url() + if own.credentials.is_some() { " login" } else { "" };
             assert_eq!(routes.iter().map(describe).collect::<Vec<_>>().join(", "), expected);
         }
         assert!(split("ftp://a").is_err() && split("https://a/other").is_err());

@@ -6,7 +6,7 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -14,6 +14,7 @@ use tempfile::TempDir;
 
 use super::digest::is_hex;
 use super::format::ImageConfig;
+use super::implied::Corrections;
 use super::reference::{Reference, Version};
 use super::{Digest, RunSettings, archive, layer};
 use crate::error::Context;
@@ -232,6 +233,17 @@ impl Staging {
         write_json(&folder.join("size"), &size)
     }
 
+    /// Stores the layer that must go on top of these stored ones for [implied folders](super::implied), if any must.
+    fn add_corrections(&self, layers: &[Digest]) -> io::Result<Option<Digest>> {
+        let unpacked = Vec::from_iter(layers.iter().map(|layer| self.store.layer_path(layer)));
+        let Some(corrections) = Corrections::for_layers(&unpacked)? else { return Ok(None) };
+        // Random, so that no image can name it as one of its own layers.
+        let (layer, draft) = (Digest::of(&fastrand::u128(..).to_le_bytes()), self.path().join("corrections"));
+        corrections.write(&draft.join("files"))?;
+        rustix::fs::syncfs(File::open(&draft)?)?;
+        fs::rename(draft, self.store.root.join("layers").join(layer.hex())).map(|()| Some(layer))
+    }
+
     /// Lists an image whose layers are all stored or staged. The names leave their former images.
     pub fn commit(&self, config: ImageConfig, names: &[Reference]) -> Result<Image> {
         let layers = self.store.root.join("layers");
@@ -247,10 +259,12 @@ impl Staging {
             let at = match index.iter().position(|stored| stored.id == config.id) {
                 Some(at) => at,
                 None => {
+                    let corrections = self.add_corrections(&config.layers).context("merge the image's folders")?;
                     sync(&layers)?;
                     let sizes = config.layers.iter().map(|layer| read_json(&layers.join(layer.hex()).join("size")));
                     let size = sizes.collect::<Result<Vec<u64>>>()?.into_iter().fold(0, u64::saturating_add);
-                    let ImageConfig { id, settings, layers } = config;
+                    let ImageConfig { id, settings, mut layers } = config;
+                    layers.extend(corrections);
                     index.push(StoredImage { id, tags: Vec::new(), digests: Vec::new(), size, layers, settings });
                     index.len() - 1
                 }

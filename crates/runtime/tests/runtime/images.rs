@@ -1,6 +1,4 @@
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
 
 use keelson_runtime::*;
 use keelson_testbed::{Compression, Layer, Registry, TestImage};
@@ -28,6 +26,30 @@ fn layers_stack_with_whiteouts_however_many() {
         import("stack", &image);
         let config = ContainerConfig { image: "stack".into(), ..sh("find /t | sort | xargs; ls /many | wc -l") };
         assert_eq!(node.output(config).await, ["/t /t/kept /t/opaque /t/opaque/new /t/remade", "150"]);
+    });
+}
+
+#[test]
+fn a_folder_that_a_layer_does_not_list_stays_as_lower_layers_made_it() {
+    on_node(async |node| {
+        let files = |names: &[&str]| names.iter().fold(Layer::default(), |layer, name| layer.file(name, 0o644, ""));
+        let folders = |mode| {
+            let names = ["t", "t/kept", "t/stated", "t/gone", "t/opaque", "t/opaque/old"];
+            names.iter().fold(Layer::default(), |layer, name| layer.folder(name, mode))
+        };
+        // The images share their upper layers.
+        for (name, mode) in [("open", 0o1777), ("closed", 0o700)] {
+            let image = TestImage::busybox()
+                .layer(folders(mode))
+                .layer(files(&["t/kept/a", "t/stated/a", "t/gone/a", "t/opaque/old/a"]).folder("t/stated", 0o750))
+                .layer(files(&["t/kept/b", "t/.wh.gone", "t/opaque/.wh..wh..opq"]).folder("t/opaque", 0o711));
+            import(name, &image);
+            let config = ContainerConfig { image: name.into(), ..sh("find /t | sort | xargs stat -c %n=%a | xargs") };
+            let expected = format!(
+                "/t={mode:o} /t/kept={mode:o} /t/kept/a=644 /t/kept/b=644 /t/opaque=711 /t/stated=750 /t/stated/a=644"
+            );
+            assert_eq!(node.output(config).await, [expected]);
+        }
     });
 }
 
@@ -75,41 +97,5 @@ fn a_damaged_or_missing_image_leaves_nothing() {
         }
         keelson_testbed::wait_until("the staged layers to go", || entries("staging") == 0);
         assert_eq!((node.list_images().await.unwrap().len(), entries("layers")), (1, 1));
-    });
-}
-
-/// Stands before a registry, and lets in only the token that it gives to `user:secret`.
-fn token_gate(registry: String) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = listener.local_addr().unwrap().to_string();
-    let challenge = format!("401 No\r\nWWW-Authenticate: Bearer realm=\"http://{address}/token\",service=\"test\"");
-    std::thread::spawn(move || {
-        for mut client in listener.incoming().flatten() {
-            let lines = BufReader::new(&client).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-            let head: String = lines.map(|line| line + "\r\n").collect();
-            if head.contains("Bearer granted") {
-                let mut behind = TcpStream::connect(&registry).unwrap();
-                write!(behind, "{head}Connection: close\r\n\r\n").unwrap();
-                let _ = std::io::copy(&mut behind, &mut client);
-            } else if head.starts_with("GET /token?") && head.contains("Basic dXNlcjpzZWNyZXQ=") {
-                let _ = write!(client, "HTTP/1.0 200 OK\r\n\r\n{{\"token\": \"granted\"}}");
-            } else {
-                let _ = write!(client, "HTTP/1.0 {challenge}\r\n\r\n");
-            }
-        }
-    });
-    address
-}
-
-#[test]
-fn a_login_serves_its_own_pull_alone() {
-    on_node(async |node| {
-        let registry = Registry::start();
-        registry.push("private", "1", &saying("private"));
-        let name = format!("{}/private:1", token_gate(registry.address().to_owned()));
-        let login = |password: &str| Some(Credentials::Password { username: "user".into(), password: password.into() });
-        assert_eq!(node.pull_image(&name, login("secret")).await.unwrap().id, saying("private").id());
-        assert!(node.pull_image(&name, login("wrong")).await.is_err());
-        assert!(node.pull_image(&name, None).await.is_err());
     });
 }

@@ -3,6 +3,7 @@
 
 mod containers;
 mod images;
+mod logins;
 mod node;
 mod security;
 mod survival;
