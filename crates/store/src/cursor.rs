@@ -45,6 +45,12 @@ impl Cursor {
         }
     }
 
+    /// Whether more changes are waiting than one call gives.
+    pub fn has_backlog(&self) -> bool {
+        let state = self.collection.read();
+        self.position < state.floor || state.changes_after(self.position).nth(BATCH).is_some()
+    }
+
     /// The latest revision from which a new cursor would miss nothing that this one has yet to give.
     pub fn bookmark(&mut self) -> Revision {
         let state = self.collection.read();

@@ -173,6 +173,7 @@ async fn snapshots_and_watches_agree_with_a_model_across_compaction_and_restart(
     assert!(store.watch(store.collection("c"), 99).next().await.is_err());
 
     let (mut cursor, mut seen) = (store.watch(store.collection("c"), 100), 100);
+    assert!(cursor.has_backlog());
     while seen < 301 {
         for change in cursor.next().await.unwrap() {
             let revision_of = |object: &Option<Shared>| object.as_ref().map(|object| object.meta().revision());
@@ -182,6 +183,7 @@ async fn snapshots_and_watches_agree_with_a_model_across_compaction_and_restart(
             seen += 1;
         }
     }
+    assert!(!cursor.has_backlog());
 }
 
 async fn compacting_everything_keeps_the_revision_and_the_deletions(place: &Place) {

@@ -47,8 +47,13 @@ impl Server {
     /// Serves for ever.
     pub async fn serve(self, listener: TcpListener, tls: Tls) {
         let [connections, requests] = [self.pipeline.parts.memory_bytes; 2].map(Budget::share_of);
-        let front =
-            Arc::new(Front { server: self, requests, metrics: Default::default(), openapi: Default::default() });
+        let front = Arc::new(Front {
+            server: self,
+            requests,
+            metrics: Default::default(),
+            openapi: Default::default(),
+            pacer: Default::default(),
+        });
         let mut last_complaint: Option<Instant> = None;
         loop {
             match listener.accept().await {

@@ -12,6 +12,7 @@ mod lists;
 mod media;
 mod metrics;
 mod openapi;
+mod pacing;
 mod paths;
 mod pod_streams;
 mod proxy;
@@ -34,4 +35,5 @@ struct Front {
     requests: Arc<budget::Budget>,
     metrics: metrics::Metrics,
     openapi: openapi::Documents,
+    pacer: Arc<pacing::Pacer>,
 }

@@ -85,7 +85,10 @@ impl Front {
         let (pipeline, options) = (&self.server.pipeline, query.list()?);
         match verb {
             "list" => lists::respond(&call.endpoint, view, pipeline.list(call, &options).await?),
-            "watch" => watches::respond(call, view, query, &options, pipeline.watch(call, &options).await?),
+            "watch" => {
+                let watcher = pipeline.watch(call, &options).await?;
+                watches::respond(call, view, query, &options, watcher, self.pacer.clone())
+            }
             _ => {
                 let found = pipeline.get(call).await;
                 pipeline.parts.store.require_reached(options.version.unwrap_or(0)).map_err(store_failure)?;

@@ -11,6 +11,7 @@ use keelson_store::Revision;
 use tokio::time::{Instant, sleep_until};
 
 use super::media::{Encoding, Form};
+use super::pacing::Pacer;
 use super::query::Query;
 use super::resources::View;
 use super::response::{self, Response};
@@ -29,6 +30,8 @@ struct Stream {
     view: View,
     watcher: Watcher,
     unsent: std::vec::IntoIter<Event>,
+    pacer: Arc<Pacer>,
+    rests_until: Option<Instant>,
     deadline: Instant,
     /// Set if the client takes bookmarks.
     next_bookmark: Option<Instant>,
@@ -43,6 +46,7 @@ pub(super) fn respond(
     query: &Query<'_>,
     options: &ListQuery,
     watcher: Watcher,
+    pacer: Arc<Pacer>,
 ) -> ApiResult<Response> {
     let media_type = match view.media.encoding {
         Encoding::Json => "application/json",
@@ -57,6 +61,8 @@ pub(super) fn respond(
         view,
         watcher,
         unsent: Default::default(),
+        pacer,
+        rests_until: None,
         deadline: Instant::now() + Duration::from_secs(seconds),
         next_bookmark: takes_bookmarks.then(|| Instant::now() + BOOKMARK_PERIOD),
         owes_initial_bookmark: takes_bookmarks && options.send_initial_events == Some(true),
@@ -69,6 +75,9 @@ pub(super) fn respond(
 
 impl Stream {
     async fn next_chunk(&mut self) -> Option<Bytes> {
+        if let Some(until) = self.rests_until.take().filter(|_| !self.watcher.has_backlog()) {
+            sleep_until(until).await;
+        }
         while self.unsent.len() == 0 {
             if self.ended {
                 return None;
@@ -109,6 +118,10 @@ impl Stream {
             && let Some(event) = self.unsent.next()
         {
             size += frames.push_mut(self.event(&event)).len();
+        }
+        // A watch that fills its writes has nothing to gain by resting.
+        if size < CHUNK_BYTES {
+            self.rests_until = self.pacer.rest_after_write(Instant::now());
         }
         if frames.len() == 1 { frames.pop() } else { Some(frames.concat().into()) }
     }

@@ -63,6 +63,10 @@ impl Watcher {
         self.initial.len() > 0
     }
 
+    pub(crate) fn has_backlog(&self) -> bool {
+        self.has_initial_events() || self.cursor.has_backlog()
+    }
+
     /// Waits for events. There are none once the resource's definition has changed. It is safe to cancel.
     pub(crate) async fn next(&mut self) -> ApiResult<Vec<Event>> {
         while self.has_initial_events() {

@@ -175,3 +175,16 @@ fn a_stalled_watcher_holds_up_nobody_and_misses_nothing() {
         assert_eq!(Vec::from_iter(stalled.take(written.len()).map(|event| revision(&event["object"]))), written);
     });
 }
+
+/// So many that their writes are paced.
+#[test]
+fn a_crowd_of_watchers_each_get_every_event_in_order() {
+    with_api(|api| {
+        api.create(CONFIG_MAPS, named("a"));
+        let crowd = Vec::from_iter((0..150).map(|_| watch(api, "").skip(1)));
+        let written = Vec::from_iter((0..20).map(|value| revision(&set(api, "a", &value.to_string()))));
+        for events in crowd {
+            assert_eq!(Vec::from_iter(events.take(20).map(|event| revision(&event["object"]))), written);
+        }
+    });
+}
