@@ -219,6 +219,24 @@ mod tests {
     }
 
     #[test]
+    fn a_host_ends_although_a_process_is_frozen() {
+        let host = Host::start();
+        host.shell(
+            "cd /sys/fs/cgroup
+             if [ -d freezer ]; then set -- freezer/held freezer.state FROZEN; else set -- held cgroup.freeze 1; fi
+             mkdir $1
+             sleep 1000 >/dev/null 2>&1 &
+             echo $! >$1/cgroup.procs
+             echo $3 >$1/$2
+             until grep -qx $3 $1/$2; do :; done",
+        );
+        let init = PathBuf::from(format!("/proc/{}", host.init_pid));
+        let ending = std::thread::spawn(|| drop(host));
+        crate::wait_until("the host to end", || ending.is_finished());
+        assert!(!init.exists());
+    }
+
+    #[test]
     #[should_panic(expected = "the test failed in its host")]
     fn a_failure_inside_fails_the_test() {
         in_host(|| std::process::exit(3));

@@ -37,9 +37,22 @@ cat >/dev/null
 exit
 '
 
+# On cgroup v1 a frozen process cannot die, and runc may be killed between freezing a container and thawing it.
+exec 3<&0
+(
+    cat <&3
+    for _ in $(seq 60); do
+        sleep 1
+        find "$@" -name freezer.state -exec sh -c 'echo THAWED >"$1"' thaw {} \; || true
+    done
+) >/dev/null 2>&1 &
+thawer=$!
+exec 3<&-
+
 (
     for group; do echo 0 >"$group/cgroup.procs"; done
     exec unshare --net --mount --pid --uts --ipc --cgroup --fork --kill-child sh -c "$init" init "$scratch"
 ) || true
+kill "$thawer" 2>/dev/null || true
 find "$@" -depth -type d -delete
 rm -rf --one-file-system "$scratch"
