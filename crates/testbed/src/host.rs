@@ -226,6 +226,8 @@ mod tests {
              if [ -d freezer ]; then set -- freezer/held freezer.state FROZEN; else set -- held cgroup.freeze 1; fi
              mkdir $1
              sleep 1000 >/dev/null 2>&1 &
+             # Frozen any earlier, it would hold this script's output open.
+             until grep -qx sleep /proc/$!/comm; do :; done
              echo $! >$1/cgroup.procs
              echo $3 >$1/$2
              until grep -qx $3 $1/$2; do :; done",
